@@ -1,0 +1,19 @@
+"""Pauses between tries."""
+
+import asyncio
+import random
+
+
+class Backoff:
+    """Doubling pauses, spread at random so that replicas do not come back in step."""
+
+    def __init__(self, first: float = 0.1, longest: float = 5.0) -> None:
+        self._first = self._next = first
+        self._longest = longest
+
+    async def wait(self) -> None:
+        await asyncio.sleep(self._next * random.uniform(0.5, 1))
+        self._next = min(self._next * 2, self._longest)
+
+    def reset(self) -> None:
+        self._next = self._first

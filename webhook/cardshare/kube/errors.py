@@ -1,0 +1,23 @@
+"""The ways a call to the API server fails."""
+
+
+class KubeError(Exception):
+    """Any failure to get an answer from the cluster. Its text is fit to show to a user."""
+
+
+class BadKubeconfig(KubeError):
+    """There are no usable credentials, so nothing was sent."""
+
+
+class Unreachable(KubeError):
+    """No whole reply came. A write that fails this way may still have happened."""
+
+
+class ApiError(KubeError):
+    """The API server answered with a failure."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.message = message

@@ -1,0 +1,84 @@
+"""Kubernetes Events, which `kubectl describe` shows under the object that they are about."""
+
+import logging
+from http import HTTPStatus
+
+from cardshare.kube.client import ApiError, Kube, KubeError
+from cardshare.kube.times import Clock, timestamp, utc_now
+from cardshare.share.objects import Json
+
+log = logging.getLogger(__name__)
+
+_MESSAGE_LENGTH = 1024
+_NAME_LENGTH = 200
+_REMEMBERED = 1024
+
+
+class Recorder:
+    """Writes events for one component. Needs `create` and `patch` on core `events`."""
+
+    def __init__(self, kube: Kube, component: str, clock: Clock = utc_now) -> None:
+        self._kube = kube
+        self._component = component
+        self._clock = clock
+        self._written: dict[tuple[str, ...], tuple[str, int]] = {}
+
+    async def record(self, kind: str, obj: Json, reason: str, message: str, *, warning: bool = True) -> None:
+        """Say something about `obj`; saying it again raises the first event's count.
+
+        An event is only a courtesy, so a failure to write it is logged and not raised.
+        """
+        event = self._event(kind, obj, reason, message, warning=warning)
+        key = (*event["involvedObject"].values(), reason, message)
+        try:
+            written = await self._count_again(key, event) or await self._create(event)
+        except KubeError as error:
+            log.warning("event not recorded", extra={"reason": reason, "error": str(error)})
+            return
+        self._written[key] = written["metadata"]["name"], written["count"]
+        if len(self._written) > _REMEMBERED:
+            del self._written[next(iter(self._written))]
+
+    async def _create(self, event: Json) -> Json:
+        return await self._kube.create(_collection(event), event)
+
+    async def _count_again(self, key: tuple[str, ...], event: Json) -> Json | None:
+        if key not in self._written:
+            return None
+        name, count = self._written.pop(key)
+        again = {"count": count + 1, "lastTimestamp": event["lastTimestamp"]}
+        try:
+            return await self._kube.patch(f"{_collection(event)}/{name}", again)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:  # events expire after an hour
+                return None
+            raise
+
+    def _event(self, kind: str, obj: Json, reason: str, message: str, *, warning: bool) -> Json:
+        metadata = obj["metadata"]
+        about = {key: metadata[key] for key in ("namespace", "name", "uid") if key in metadata}
+        if kind == "Node":  # as the kubelet writes it, and `kubectl describe node` looks for it
+            about["uid"] = about["name"]
+        now = timestamp(self._clock())
+        return {
+            "metadata": {
+                "generateName": f"{about['name'][:_NAME_LENGTH].rstrip('.-')}-",
+                "namespace": about.get("namespace", "default"),
+            },
+            "involvedObject": {
+                "apiVersion": obj.get("apiVersion", "v1"),
+                "kind": kind,
+                **about,
+            },
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:_MESSAGE_LENGTH],
+            "source": {"component": self._component},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+
+
+def _collection(event: Json) -> str:
+    return f"/api/v1/namespaces/{event['metadata']['namespace']}/events"
