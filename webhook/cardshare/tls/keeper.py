@@ -1,0 +1,147 @@
+"""Keeps the CA's Secret, `caBundle` and this replica's own certificate right, with no leader."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from http import HTTPStatus
+
+from cardshare.kube.backoff import Backoff
+from cardshare.kube.client import ApiError, Kube, KubeError
+from cardshare.kube.times import Clock, utc_now
+from cardshare.kube.watch import watch
+from cardshare.share.objects import Json
+from cardshare.tls.authority import SETTLE, Authority
+from cardshare.tls.certificates import CertificateError, KeyPair, new_leaf
+from cardshare.tls.serving import EXPIRY, LOOPBACK, ServingCertificate
+
+log = logging.getLogger(__name__)
+
+SECRET = "cardshare-ca"
+SERVICE = "cardshare-webhook"
+CONFIGURATION = "cardshare"
+CONFIGURATION_KINDS = tuple(
+    f"/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations"
+    for phase in ("mutating", "validating")
+)
+_QUIET_SECONDS = 60.0
+_ROTATING_SECONDS = SETTLE.total_seconds() / 2
+
+
+class Keeper:
+    """One replica's part. Every write names the version it read, so a lost race changes nothing."""
+
+    def __init__(
+        self, kube: Kube, namespace: str, serving: ServingCertificate, clock: Clock = utc_now
+    ) -> None:
+        self.trusted = False
+        """Whether the API server has been given our CA. It stays true through an outage."""
+        self._kube = kube
+        self._serving = serving
+        self._clock = clock
+        self._namespace = namespace
+        self._secrets = f"/api/v1/namespaces/{namespace}/secrets"
+        self._authority: Authority | None = None
+        self._leaf: KeyPair | None = None
+        self._changed = asyncio.Event()
+
+    async def run(self) -> None:
+        """Reconcile for ever: when one of the three objects changes, and as time passes."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._notice(self._secrets, SECRET))
+            for kind in CONFIGURATION_KINDS:
+                tasks.create_task(self._notice(kind, CONFIGURATION))
+            await self._keep()
+
+    async def reconcile(self) -> None:
+        """Take every step that is due."""
+        try:
+            while not await self._settled():
+                pass
+        finally:
+            self._renew_leaf()  # needs no API server, so an outage does not let it expire
+
+    async def _notice(self, collection: str, name: str) -> None:
+        async for _ in watch(self._kube, collection, fieldSelector=f"metadata.name={name}"):
+            self._changed.set()
+
+    async def _keep(self) -> None:
+        backoff = Backoff()
+        while True:
+            self._changed.clear()
+            try:
+                await self.reconcile()
+            except (KubeError, CertificateError) as error:
+                log.warning("cannot keep the certificates", extra={"error": str(error)})
+                await backoff.wait()
+                continue
+            backoff.reset()
+            rotating = self._authority and self._authority.successor
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ROTATING_SECONDS if rotating else _QUIET_SECONDS):
+                    await self._changed.wait()
+
+    async def _settled(self) -> bool:
+        """Take one step, and say whether there was none left to take."""
+        try:
+            return await self._step()
+        except ApiError as error:
+            if error.status == HTTPStatus.CONFLICT:  # another replica was faster
+                return False
+            raise
+
+    async def _step(self) -> bool:
+        # Configurations first: then the bundle we write is never older than the one it replaces.
+        paths = [f"{kind}/{CONFIGURATION}" for kind in CONFIGURATION_KINDS]
+        configurations = {path: await self._kube.find(path) for path in paths}
+        secret = await self._kube.find(f"{self._secrets}/{SECRET}")
+        if secret is None:
+            await self._create_secret()
+            return False
+        authority = self._authority = self._decode(secret)
+        self._renew_leaf()
+        for path, configuration in configurations.items():
+            if configuration:
+                await self._write_bundle(path, configuration, authority.bundle)
+        advanced = authority.advanced(self._clock())
+        if advanced is authority:
+            self.trusted = True
+            return True
+        await self._kube.replace(f"{self._secrets}/{SECRET}", {**secret, "data": advanced.encode()})
+        log.info("took a step in rotating the CA", extra={"overlap": bool(advanced.successor)})
+        return False
+
+    async def _create_secret(self) -> None:
+        authority = Authority.fresh(self._clock(), replacing=self._authority)
+        metadata = {"name": SECRET, "labels": {"app.kubernetes.io/name": "cardshare"}}
+        await self._kube.create(self._secrets, {"metadata": metadata, "data": authority.encode()})
+        log.info("created the CA's Secret", extra={"overlap": bool(authority.successor)})
+
+    def _decode(self, secret: Json) -> Authority:
+        try:
+            return Authority.decode(secret.get("data") or {})
+        except CertificateError as error:
+            raise CertificateError(
+                f"the Secret {self._namespace}/{SECRET} is unusable: {error}; delete it to get a new CA"
+            ) from error
+
+    async def _write_bundle(self, path: str, configuration: Json, bundle: str) -> None:
+        wrong = [
+            {"name": webhook["name"], "clientConfig": {"caBundle": bundle}}
+            for webhook in configuration.get("webhooks") or ()
+            if webhook["clientConfig"].get("caBundle") != bundle
+        ]
+        if wrong:
+            version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
+            await self._kube.patch(path, {"metadata": version, "webhooks": wrong}, "strategic")
+            log.info("wrote caBundle", extra={"path": path})
+
+    def _renew_leaf(self) -> None:
+        if self._authority is None:
+            return
+        now = self._clock()
+        signer = self._authority.signer(now)
+        if self._leaf and signer.issued(self._leaf) and now < self._leaf.renewal:
+            return
+        self._leaf = new_leaf(signer, [f"{SERVICE}.{self._namespace}.svc", *LOOPBACK], now)
+        self._serving.present(self._leaf.certificate_pem, self._leaf.key_pem)
+        EXPIRY.labels("ca").set(signer.expires.timestamp())
