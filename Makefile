@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Exported, so that the isolated build of the package gets the same ziglang.
+export PIP_CONSTRAINT := constraints.txt
+
+.PHONY: demo test lint format test-node test-gpu bench hook constraints
+
+demo: $(VENV)/.sandbox
+	@$(BIN)/cardshare demo
+
+test: lint hook
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run -Werror $(shell find cudahook tests benchmarks -name '*.[ch]')
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(shell find cudahook tests benchmarks -name '*.[ch]')
+
+test-node: hook
+	$(BIN)/pytest tests/node
+
+test-gpu: hook
+	$(PYTHON) -m pytest tests/gpu
+
+bench: hook
+	@set -e; for benchmark in $(wildcard benchmarks/[!_]*.py); do $(BIN)/python $$benchmark; echo; done
+
+hook: $(VENV)/.dev
+	$(BIN)/python cudahook/build.py
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear build/pins
+	PIP_CONSTRAINT= build/pins/bin/pip install --quiet '.[dev]'
+	build/pins/bin/pip freeze --exclude cardshare > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cardshare needs Python 3.11 or later; try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""cardshare lets Kubernetes pods share NVIDIA GPUs. Its Python modules are not a public interface."""

@@ -1,0 +1,3 @@
+from cardshare.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Checks, injection and AdmissionReview, as pure functions."""

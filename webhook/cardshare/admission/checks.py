@@ -1,0 +1,196 @@
+"""The checks of a pod or template, each readable alone. Paths start at the pod."""
+
+import posixpath
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from cardshare.admission import inject
+from cardshare.admission.kinds import POD, SHARE_POD, STATEFUL_SET, part_at, replicas_of
+from cardshare.settings import Settings
+from cardshare.share import labels, names
+from cardshare.share.amounts import format_time
+from cardshare.share.dialects.reading import counts_of
+from cardshare.share.live import ordinal_of
+from cardshare.share.model import WHOLE_CARD
+from cardshare.share.objects import Container, Json, Problem, containers_of, quote, resource_entries
+from cardshare.share.request import Request
+
+
+class Subject(NamedTuple):
+    """A request, and the object that the user wrote it in."""
+
+    request: Request
+    owner: Json
+    settings: Settings
+
+
+def whole_cards(subject: Subject) -> Iterator[Problem]:
+    request = subject.request
+    if entries := resource_entries(request.containers, *names.NVIDIA_RESOURCES):
+        for count in counts_of(entries):
+            if count.path not in request.reading.replaced:
+                message = "takes whole cards outside the books, beside the share; keep one of the two"
+                yield Problem(count.path, f"{quote(count.written)} {message}", "whole_cards")
+
+
+def node_name(subject: Subject) -> Iterator[Problem]:
+    node = subject.request.pod["spec"].get("nodeName")
+    kind = subject.owner["kind"]
+    if node and kind != SHARE_POD and not (kind == POD and names.CARDS in subject.request.reading.stated):
+        fix = f"remove it, and write nodeSelector: {{kubernetes.io/hostname: {quote(node)}}}"
+        yield Problem(
+            ("spec", "nodeName"),
+            f"{quote(node)} bypasses the scheduler that picks the card; {fix}",
+            "node_name",
+        )
+
+
+def scheduler_name(subject: Subject) -> Iterator[Problem]:
+    scheduler = subject.request.pod["spec"].get("schedulerName")
+    if scheduler and scheduler not in (names.SCHEDULER, "default-scheduler"):
+        message = f'{quote(scheduler)} does not book cards; remove it, or write "{names.SCHEDULER}"'
+        yield Problem(("spec", "schedulerName"), message, "scheduler_name")
+
+
+def own_volumes(subject: Subject) -> Iterator[Problem]:
+    for index, volume in enumerate(subject.request.pod["spec"].get("volumes") or ()):
+        if volume != inject.VOLUME and (volume["name"] == names.VOLUME or _uses_our_driver(volume)):
+            reserved = f'the name "{names.VOLUME}" and the driver {names.CSI_DRIVER} are kept for the hook'
+            yield Problem(
+                ("spec", "volumes", index),
+                f"{quote(volume['name'])}: {reserved}; rename or remove it",
+                "volume",
+            )
+
+
+def own_mounts(subject: Subject) -> Iterator[Problem]:
+    return mount_problems(subject.request.containers)
+
+
+def privileged(subject: Subject) -> Iterator[Problem]:
+    return privilege_problems(subject.request.containers, subject.settings)
+
+
+def group_against_itself(subject: Subject) -> Iterator[Problem]:
+    request = subject.request
+    if request.share.group and (tag := request.share.anti_affinity):
+        message = (
+            f"{quote(tag)} keeps pods apart and shared_device keeps them together; remove one of the two"
+        )
+        yield Problem(request.path_of(names.ANTI_AFFINITY), message, "group")
+
+
+def ordinal(subject: Subject) -> Iterator[Problem]:
+    share = subject.request.share
+    if not share.group or names.ORDINAL not in share.group:
+        return
+    path = subject.request.path_of(names.SHARED_DEVICE)
+    last = _last_ordinal(subject.owner)
+    if last is None:
+        plain = share.group.replace(names.ORDINAL, "").strip("-_.") or "group"
+        fix = f'use a StatefulSet, or write "{plain}"'
+        yield Problem(
+            path,
+            f"{quote(share.group)} has {names.ORDINAL}, which only a StatefulSet's pods have; {fix}",
+            "group",
+        )
+    elif (excess := len(share.group.replace(names.ORDINAL, last)) - labels.MAX_LENGTH) > 0:
+        yield Problem(
+            path, f"{quote(share.group)} is too long for ordinal {last}; shorten it by {excess}", "group"
+        )
+
+
+def group_time(subject: Subject) -> Iterator[Problem]:
+    share = subject.request.share
+    if subject.owner["kind"] != STATEFUL_SET or not share.group or names.ORDINAL in share.group:
+        return
+    replicas = replicas_of(subject.owner)
+    if replicas * share.request > WHOLE_CARD:
+        message = (
+            f'"{format_time(share.request)}" for each of {replicas} replicas in the group {quote(share.group)} '
+            f"is {format_time(replicas * share.request)} cards, and a group has one; "
+            f'write "{format_time(WHOLE_CARD // replicas)}" or less'
+        )
+        yield Problem(subject.request.path_of(names.GPU_REQUEST), message, "group")
+
+
+def output_keys(subject: Subject) -> Iterator[Problem]:
+    if subject.owner["kind"] != POD:
+        for key in names.OUTPUT_KEYS:
+            for statement in subject.request.reading.stated.get(key, ()):
+                message = "is written by cardshare; remove it (shared_device keeps pods on one card)"
+                yield Problem(statement.path, message, "output_key")
+
+
+CHECKS: tuple[Callable[[Subject], Iterator[Problem]], ...] = (
+    whole_cards,
+    node_name,
+    scheduler_name,
+    own_volumes,
+    own_mounts,
+    privileged,
+    group_against_itself,
+    ordinal,
+    group_time,
+    output_keys,
+)
+
+
+def problems_without_share(pod: Json) -> Iterator[Problem]:
+    """What a pod that asks for no share may not have."""
+    fix = f'remove it, and write the annotation {names.GPU_MEM}, such as "2Gi"'
+    entries = resource_entries(containers_of(pod), names.MEMORY_RESOURCE, names.COMPUTE_RESOURCE)
+    for path in {(container.name, path[-1]): path for container, path, _ in reversed(entries)}.values():
+        yield Problem(
+            path, f"is set by cardshare, and alone it would give neither card nor cap; {fix}", "resource"
+        )
+    for index, volume in enumerate(pod["spec"].get("volumes") or ()):
+        if _uses_our_driver(volume):
+            message = f"the driver {names.CSI_DRIVER} serves only share pods; {fix}"
+            yield Problem(("spec", "volumes", index), message, "volume")
+
+
+def mount_problems(containers: list[Container]) -> Iterator[Problem]:
+    for container in containers:
+        for index, mount in enumerate(container.body.get("volumeMounts") or ()):
+            if (
+                mount["name"] == names.VOLUME or _covers_the_hook(mount["mountPath"])
+            ) and mount not in inject.MOUNTS:
+                message = (
+                    f"mounting {quote(mount['name'])} at {quote(mount['mountPath'])} could replace the hook "
+                    "or its limits; remove the mount (LD_PRELOAD works beside the hook)"
+                )
+                yield Problem((*container.path, "volumeMounts", index), message, "mount")
+
+
+def privilege_problems(containers: list[Container], settings: Settings) -> Iterator[Problem]:
+    for container in containers:
+        security = container.body.get("securityContext")
+        if security and security.get("privileged") and container.name not in settings.allow_privileged:
+            message = (
+                f"container {quote(container.name)} is privileged, so it would see every card; "
+                "drop the privilege, or have the container named in the setting allowPrivileged"
+            )
+            yield Problem((*container.path, "securityContext", "privileged"), message, "privileged")
+
+
+def _uses_our_driver(volume: Json) -> bool:
+    return "csi" in volume and part_at(volume, ("csi",)).get("driver") == names.CSI_DRIVER
+
+
+def _covers_the_hook(mount_path: str) -> bool:
+    if "cardshare" not in mount_path and "ld.so.preload" not in mount_path:
+        return False
+    path = posixpath.normpath("/" + mount_path.lstrip("/")) + "/"
+    return path.startswith((names.PRELOAD_PATH + "/", names.MOUNT_PATH + "/"))
+
+
+def _last_ordinal(owner: Json) -> str | None:
+    """The longest value that `{ordinal}` will take, or None where it has none."""
+    if owner["kind"] == STATEFUL_SET:
+        start = part_at(owner, ("spec", "ordinals")).get("start") or 0
+        return str(start + max(replicas_of(owner) - 1, 0))
+    owners = part_at(owner, ("metadata",)).get("ownerReferences") or ()
+    is_replica = owner["kind"] == POD and any(reference.get("kind") == STATEFUL_SET for reference in owners)
+    number = ordinal_of(owner)
+    return number if is_replica and number.isascii() and number.isdigit() else None

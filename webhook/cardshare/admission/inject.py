@@ -1,0 +1,150 @@
+"""What a share pod is given. A pod that has it all gets an empty patch."""
+
+from cardshare.admission.patch import Patch, pointer
+from cardshare.quantity import MIB, whole_quantity
+from cardshare.settings import Settings
+from cardshare.share import names
+from cardshare.share.amounts import format_time
+from cardshare.share.live import ordinal_of
+from cardshare.share.model import Share
+from cardshare.share.objects import Container, Json, annotations_of, quote, resource_entries
+from cardshare.share.request import Request
+
+VOLUME: Json = {"name": names.VOLUME, "csi": {"driver": names.CSI_DRIVER}}
+MOUNTS: tuple[Json, ...] = (
+    {"name": names.VOLUME, "mountPath": names.MOUNT_PATH, "readOnly": True},
+    {"name": names.VOLUME, "mountPath": f"{names.MOUNT_PATH}/ledger", "subPath": "ledger"},
+    {"name": names.VOLUME, "mountPath": f"{names.MOUNT_PATH}/lease", "subPath": "lease"},
+    {"name": names.VOLUME, "mountPath": names.PRELOAD_PATH, "subPath": "ld.so.preload", "readOnly": True},
+)
+_TOLERATION: Json = {"key": names.NVIDIA_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+_OUR_CARD: Json = {
+    "name": names.VISIBLE_DEVICES,
+    "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{names.DEVICES}']"}},
+}
+_NO_CARD: Json = {"name": names.VISIBLE_DEVICES, "value": "void"}
+_GROUP_VARIABLE = "CARDSHARE_SHARED_DEVICE"
+
+
+def inject(request: Request, settings: Settings) -> tuple[Patch, list[str]]:
+    """The operations that complete a pod with a sound request, and warnings about what they replace."""
+    patch = Patch()
+    warnings: list[str] = []
+    _annotate(patch, request)
+    _complete_spec(patch, request, settings)
+    _book(patch, request)
+    share_env = _share_env(request.share.for_ordinal(ordinal_of(request.pod)))
+    for container in request.containers:
+        if container.name in request.gpu_containers:
+            dialect_env = _variables(request.reading.env.get(container.name, {}))
+            warnings += _equip(patch, container, [_OUR_CARD, *share_env, *dialect_env], MOUNTS)
+        else:
+            warnings += hide_cards(patch, container)
+    return patch, warnings
+
+
+def hide_cards(patch: Patch, container: Container) -> list[str]:
+    """Keeps a container that has no part in the share from the cards; CUDA images ask for all of them."""
+    return _equip(patch, container, [_NO_CARD], ())
+
+
+def _annotate(patch: Patch, request: Request) -> None:
+    present = annotations_of(request.pod)
+    if missing := {key: text for key, text in request.annotations().items() if key not in present}:
+        if request.pod.get("metadata") is None:
+            patch.put("/metadata", {"annotations": missing})
+        else:
+            patch.put_keys(request.pod["metadata"], "/metadata", "annotations", missing)
+    # A copy of a placed pod is placed afresh.
+    for key in names.OUTPUT_KEYS:
+        for statement in request.reading.stated.get(key, ()):
+            patch.drop(pointer(statement.path))
+
+
+def _complete_spec(patch: Patch, request: Request, settings: Settings) -> None:
+    spec = request.pod["spec"]
+    if spec.get("nodeName"):
+        patch.drop("/spec/nodeName")
+    if spec.get("schedulerName") != names.SCHEDULER:
+        patch.put("/spec/schedulerName", names.SCHEDULER)
+    if settings.runtime_class_name and not spec.get("runtimeClassName"):
+        patch.put("/spec/runtimeClassName", settings.runtime_class_name)
+    for name, entry in (("tolerations", _TOLERATION), ("volumes", VOLUME)):
+        if not spec.get(name):
+            patch.put(f"/spec/{name}", [entry])
+        elif entry not in spec[name]:
+            patch.put(f"/spec/{name}/-", entry)
+
+
+def _book(patch: Patch, request: Request) -> None:
+    """Puts the share's resources on exactly one app container, in place of any others that stood for it."""
+    for path in request.reading.replaced:
+        patch.drop(pointer(path))
+    amounts = {names.MEMORY_RESOURCE: request.share.memory_mib}
+    if request.share.request:
+        amounts[names.COMPUTE_RESOURCE] = request.share.request
+    present = resource_entries(request.containers, names.MEMORY_RESOURCE, names.COMPUTE_RESOURCE)
+    carrier = _carrier(request, [container for container, _, _ in present])
+
+    missing = {side: {name: str(n) for name, n in amounts.items()} for side in ("limits", "requests")}
+    for container, path, value in present:
+        side, name = str(path[-2]), str(path[-1])
+        if container is not carrier or name not in amounts:
+            patch.drop(pointer(path))
+        elif whole_quantity(value) == amounts[name]:
+            del missing[side][name]
+    at = f"/spec/containers/{carrier.position}/resources"
+    resources = carrier.body.get("resources")
+    if resources is None:
+        patch.put(at, missing)
+        return
+    for side, values in missing.items():
+        patch.put_keys(resources, at, side, values)
+
+
+def _carrier(request: Request, carrying: list[Container]) -> Container:
+    """An app container that uses the GPU or, failing that, one that a second pass will pick again."""
+    for candidates in ([c for c in request.containers if c.name in request.gpu_containers], carrying):
+        for container in candidates:
+            if container.is_app:
+                return container
+    return next(container for container in request.containers if container.is_app)
+
+
+def _share_env(share: Share) -> list[Json]:
+    values = {
+        "CARDSHARE_GPU_MEM": str(share.memory_mib * MIB),
+        "CARDSHARE_GPU_REQUEST": format_time(share.request),
+        "CARDSHARE_GPU_LIMIT": format_time(share.limit),
+    }
+    if share.group:
+        values[_GROUP_VARIABLE] = share.group
+    return _variables(values)
+
+
+def _variables(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def _equip(patch: Patch, container: Container, env: list[Json], mounts: tuple[Json, ...]) -> list[str]:
+    body = container.body
+    at = f"/spec/{container.section}/{container.position}"
+    ours = [
+        index for index, mount in enumerate(body.get("volumeMounts") or ()) if mount["name"] == names.VOLUME
+    ]
+    patch.settle(body, at, "volumeMounts", ours, mounts)
+
+    variables = body.get("env") or ()
+    taken = {variable["name"] for variable in env}
+    if mounts:
+        taken.add(_GROUP_VARIABLE)
+    ours = [index for index, variable in enumerate(variables) if variable["name"] in taken]
+    patch.settle(body, at, "env", ours, env)
+    for index in ours:
+        if variables[index]["name"] == names.VISIBLE_DEVICES and variables[index] not in (
+            _OUR_CARD,
+            _NO_CARD,
+        ):
+            outcome = "the pod's own card" if mounts else f"void, as {names.CONTAINERS} does not name it"
+            return [f"container {quote(container.name)}: {names.VISIBLE_DEVICES} is replaced by {outcome}"]
+    return []

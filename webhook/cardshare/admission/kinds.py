@@ -1,0 +1,39 @@
+"""The kinds of object that hold a pod, and where each keeps it."""
+
+from cardshare.settings import Settings
+from cardshare.share.objects import FieldPath, Json
+
+POD = "Pod"
+SHARE_POD = "SharePod"
+STATEFUL_SET = "StatefulSet"
+
+_TEMPLATE: FieldPath = ("spec", "template")
+_POD_PATHS: dict[tuple[str, str], FieldPath] = {
+    ("", POD): (),
+    ("apps", "Deployment"): _TEMPLATE,
+    ("apps", STATEFUL_SET): _TEMPLATE,
+    ("apps", "DaemonSet"): _TEMPLATE,
+    ("batch", "Job"): _TEMPLATE,
+    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
+    ("kubeshare.nthu", SHARE_POD): (),
+}
+
+
+def pod_path(obj: Json, settings: Settings) -> FieldPath | None:
+    """Where the object keeps its pod or template, or None for a kind that we leave alone."""
+    kind = str(obj.get("kind"))
+    if kind == SHARE_POD and "kubeshare" not in settings.dialects:
+        return None
+    return _POD_PATHS.get((str(obj.get("apiVersion")).rpartition("/")[0], kind))
+
+
+def part_at(obj: Json, path: FieldPath) -> Json:
+    """The mapping at a path of keys; empty if it is absent."""
+    for key in path:
+        obj = obj.get(str(key)) or {}
+    return obj
+
+
+def replicas_of(obj: Json) -> int:
+    replicas: int | None = part_at(obj, ("spec",)).get("replicas")
+    return 1 if replicas is None else replicas

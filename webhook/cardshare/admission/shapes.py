@@ -1,0 +1,131 @@
+"""The types of the fields that admission reads, so that no check meets a list where it expects a mapping.
+
+The API server guarantees them for its own kinds. Files and SharePods come as their author typed them.
+"""
+
+import json
+from typing import Annotated, Any, Generic, Required, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+from typing_extensions import TypedDict
+
+from cardshare.share.objects import FieldPath, Json, Problem, quote
+
+MAX_CONTAINERS = 256
+T = TypeVar("T")
+
+
+class _Metadata(TypedDict, total=False):
+    name: str | None
+    annotations: dict[str, str | None] | None
+    ownerReferences: list[dict[str, Any]] | None
+
+
+class _Named(TypedDict):
+    name: str
+
+
+class _Mount(_Named):
+    mountPath: str
+
+
+class _Volume(_Named, total=False):
+    csi: dict[str, Any] | None
+
+
+class _Resources(TypedDict, total=False):
+    limits: dict[str, Any] | None
+    requests: dict[str, Any] | None
+
+
+class _Security(TypedDict, total=False):
+    privileged: bool | None
+
+
+class _Container(TypedDict, total=False):
+    name: Required[str]
+    env: list[_Named] | None
+    volumeMounts: list[_Mount] | None
+    resources: _Resources | None
+    securityContext: _Security | None
+
+
+_Containers = Annotated[list[_Container] | None, Field(max_length=MAX_CONTAINERS)]
+
+
+class _PodSpec(TypedDict, total=False):
+    containers: Required[Annotated[list[_Container], Field(min_length=1, max_length=MAX_CONTAINERS)]]
+    initContainers: _Containers
+    ephemeralContainers: _Containers
+    volumes: list[_Volume] | None
+    tolerations: list[dict[str, Any]] | None
+    nodeName: str | None
+    schedulerName: str | None
+
+
+class _Object(TypedDict, Generic[T], total=False):
+    metadata: _Metadata | None
+    spec: Required[T]
+
+
+class _Ordinals(TypedDict, total=False):
+    start: int | None
+
+
+class _Strategy(TypedDict, total=False):
+    rollingUpdate: dict[str, Any] | None
+
+
+class _WorkloadSpec(TypedDict, total=False):
+    template: Required[_Object[_PodSpec]]
+    replicas: int | None
+    ordinals: _Ordinals | None
+    strategy: _Strategy | None
+
+
+class _CronJobSpec(TypedDict):
+    jobTemplate: _Object[_WorkloadSpec]
+
+
+# By the length of the path to the pod.
+_SHAPES: dict[int, TypeAdapter[Any]] = {
+    0: TypeAdapter(_Object[_PodSpec]),
+    2: TypeAdapter(_Object[_WorkloadSpec]),
+    4: TypeAdapter(_Object[_CronJobSpec]),
+}
+_EXPECTED = {
+    "dict_type": "a mapping",
+    "list_type": "a list",
+    "string_type": "a string",
+    "int_type": "a whole number",
+    "bool_type": "true or false",
+}
+
+
+def shape_problems(obj: Json, pod_path: FieldPath) -> list[Problem]:
+    try:
+        _SHAPES[len(pod_path)].validator.validate_python(obj, strict=True)
+    except ValidationError as invalid:
+        return [
+            Problem(error["loc"], _describe(error), "malformed")
+            for error in invalid.errors(include_url=False)
+        ]
+    return []
+
+
+def _describe(error: ErrorDetails) -> str:
+    value = error["input"]
+    match error["type"]:
+        case "missing":
+            return "is required"
+        case "too_short":
+            return "needs at least one container"
+        case "too_long":
+            return f"has {len(value)} containers, and the most is {MAX_CONTAINERS}"
+        case "string_type" if isinstance(value, int | float):
+            text = json.dumps(value)
+            kind = "a boolean" if isinstance(value, bool) else "a number"
+            return f"reads as {kind}, and must be a string; put it in quotes: {quote(text)}"
+        case other:
+            return f"must be {_EXPECTED.get(other, 'of another type')}"

@@ -1,0 +1,36 @@
+"""What can be wrong around a template: in the workload's own metadata, and in how it runs its pods."""
+
+from collections.abc import Iterator
+
+from cardshare.admission.kinds import part_at
+from cardshare.settings import Settings
+from cardshare.share import names
+from cardshare.share.dialects.annotations import our_annotations
+from cardshare.share.model import Share
+from cardshare.share.objects import ANNOTATIONS, FieldPath, Json, Problem, field_name
+
+
+def misplaced_annotations(obj: Json, pod_path: FieldPath, settings: Settings) -> Iterator[Problem]:
+    """Our annotations that stand above the template and not on it. A CronJob has two such places."""
+    on_template = our_annotations(part_at(obj, pod_path), settings)
+    message = (
+        f"does nothing here, as pods do not inherit it; move it to {field_name((*pod_path, *ANNOTATIONS))}"
+    )
+    for length in range(0, len(pod_path), 2):
+        for key in our_annotations(part_at(obj, pod_path[:length]), settings):
+            if key not in on_template:
+                yield Problem((*pod_path[:length], *ANNOTATIONS, key), message, "misplaced")
+
+
+def group_warnings(obj: Json, share: Share) -> Iterator[str]:
+    if not share.group:
+        return
+    strategy = part_at(obj, ("spec", "strategy"))
+    surges = part_at(strategy, ("rollingUpdate",)).get("maxSurge") not in (0, "0%")
+    if obj["kind"] == "Deployment" and strategy.get("type") != "Recreate" and surges:
+        yield (
+            "a rolling update starts a new pod before it stops an old one, so the group's card needs room "
+            "for that surge pod too; if it has none, set strategy.type: Recreate, or maxSurge: 0"
+        )
+    if obj["kind"] == "DaemonSet":
+        yield f"{names.SHARED_DEVICE} keeps its pods on one card, so this DaemonSet runs on one node only"

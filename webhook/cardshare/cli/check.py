@@ -1,0 +1,149 @@
+"""`cardshare check`: the webhook's verdict on files."""
+
+import json
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Annotated, NamedTuple
+
+import typer
+
+from cardshare.admission.verdict import Verdict, judge
+from cardshare.cli.options import ConfigOption, fail, load_settings
+from cardshare.files.documents import Unreadable, printable
+from cardshare.files.manifests import objects_in, sources_in
+from cardshare.files.tree import Node
+from cardshare.files.writer import dump_yaml
+from cardshare.settings import Settings
+from cardshare.share.amounts import format_mib, format_time
+from cardshare.share.model import Share
+from cardshare.share.objects import Json
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
+class Result(NamedTuple):
+    file: str
+    node: Node
+    verdict: Verdict
+
+    @property
+    def name(self) -> str:
+        metadata = self.node.value.get("metadata")
+        return (
+            str(metadata.get("name") or metadata.get("generateName") or "")
+            if isinstance(metadata, dict)
+            else ""
+        )
+
+
+def command(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="YAML or JSON files, folders, or - for standard input."),
+    ],
+    output: Annotated[
+        Output, typer.Option("--output", "-o", help="yaml prints the objects as admitted.")
+    ] = Output.TEXT,
+    config: ConfigOption = None,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="The files are for a namespace labelled cardshare/adopt=true.")
+    ] = False,
+) -> None:
+    """Give the webhook's verdict on manifests, with no cluster.
+
+    Exits with 0 if all pass, 1 if some are refused, and 2 if some input cannot be read.
+
+    Example: helm template ./my-chart | cardshare check -
+    """
+    settings = load_settings(config)
+    if adopt and "timeslicing" not in settings.dialects:
+        fail("--adopt needs --config with timeslicing in dialects, and a timeSlicing.gpuMem")
+    unreadable: list[Unreadable] = []
+    entries: list[Json] = []
+    total = refused = 0
+    for result in _results(files, settings, adopt, unreadable):
+        total += 1
+        refused += bool(result.verdict.problems)
+        if output is Output.JSON:
+            entries.append(_entry(result))
+        elif output is Output.TEXT:
+            sys.stdout.writelines(_lines(result, with_share=True))
+        else:
+            sys.stderr.writelines(_lines(result, with_share=False))
+            sys.stdout.write(_as_admitted(result))
+
+    if output is Output.JSON:
+        print(json.dumps(entries, indent=2))
+    elif output is Output.TEXT and (total or not unreadable):
+        print(f"{total} object{'' if total == 1 else 's'} checked, {refused} refused")
+    for fault in unreadable:
+        typer.echo(f"cardshare: {fault}", err=True)
+    raise typer.Exit(2 if unreadable else 1 if refused else 0)
+
+
+def _results(
+    arguments: list[str], settings: Settings, adopt: bool, unreadable: list[Unreadable]
+) -> Iterator[Result]:
+    """The verdict on each object. An unreadable file is noted, and costs no other file its verdict."""
+    sources: list[str] = []
+    for argument in arguments:
+        try:
+            sources += sources_in(argument)
+        except Unreadable as fault:
+            unreadable.append(fault)
+    for source in sources:
+        try:
+            for node in objects_in(source):
+                yield Result(source, node, judge(node.value, settings, adopt=adopt))
+        except Unreadable as fault:
+            unreadable.append(fault)
+
+
+def _entry(result: Result) -> Json:
+    return {
+        "file": result.file,
+        "kind": result.node.value["kind"],
+        "name": result.name,
+        "allowed": not result.verdict.problems,
+        "errors": [
+            {"field": problem.field, "message": problem.message, "line": result.node.line_of(problem.path)}
+            for problem in result.verdict.problems
+        ],
+        "warnings": list(result.verdict.warnings),
+    }
+
+
+def _lines(result: Result, *, with_share: bool) -> Iterator[str]:
+    file, node, verdict = result
+    notes = sorted((node.line_of(problem.path), "refused", str(problem)) for problem in verdict.problems)
+    notes += [(node.line, "warning", warning) for warning in verdict.warnings]
+    if with_share and verdict.request:
+        notes.append((node.line, "ok", _describe(verdict.request.share)))
+    for line, word, text in notes:
+        yield printable(f"{file}:{line}: {word}: {node.value['kind']}/{result.name}: {text}") + "\n"
+
+
+def _describe(share: Share) -> str:
+    group = f", on one card with the group {share.group}" if share.group else ""
+    times = f"{format_time(share.request)} to {format_time(share.limit)}"
+    return f"{format_mib(share.memory_mib)} of memory, {times} of a card's time{group}"
+
+
+def _as_admitted(result: Result) -> str:
+    """Nothing for a refused object. A template is admitted unchanged, so a comment shows its pods' share."""
+    obj, verdict = result.node.value, result.verdict
+    if verdict.problems:
+        return ""
+    comment = ""
+    if verdict.request and obj["kind"] != "Pod":
+        lines = [
+            "Each pod gets:",
+            *(f"  {key}: {json.dumps(v)}" for key, v in verdict.request.annotations().items()),
+        ]
+        comment = "".join(f"# {line}\n" for line in lines)
+    return f"---\n{comment}{dump_yaml(obj, verdict.patch)}"

@@ -1,0 +1,1 @@
+"""Manifests and settings files, read the way that kubectl reads them, with line numbers."""

@@ -1,0 +1,59 @@
+"""The Kubernetes objects in files, folders and standard input."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from cardshare.files.documents import Unreadable, read_file, read_stream
+from cardshare.files.tree import Node
+
+STDIN = "-"
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def sources_in(argument: str) -> list[str]:
+    """The files that a command-line argument stands for. A folder is searched, but for its hidden parts."""
+    folder = Path(argument)
+    if argument == STDIN or not folder.is_dir():
+        return [argument]
+    found = sorted(
+        str(path)
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    if not found:
+        raise Unreadable(argument, None, f"holds no file that ends in {', '.join(_SUFFIXES)}")
+    return found
+
+
+def objects_in(source: str) -> Iterator[Node]:
+    """Each object of a file, with Lists opened. Raises Unreadable."""
+    for document in read_stream(sys.stdin.buffer, source) if source == STDIN else read_file(Path(source)):
+        yield from _opened(document, source)
+
+
+def _opened(node: Node, source: str) -> Iterator[Node]:
+    obj = node.value
+    if not isinstance(obj, dict):
+        raise Unreadable(
+            source, node.line, "is not a Kubernetes object, which is a mapping with apiVersion and kind"
+        )
+    for key in ("kind", "apiVersion"):
+        if not obj.get(key) or not isinstance(obj[key], str):
+            raise Unreadable(source, node.line, f"this object has no {key}; add one, or leave the file out")
+    if not obj["kind"].endswith("List") or "items" not in obj:
+        yield node
+        return
+    if not isinstance(obj["items"] or [], list):
+        raise Unreadable(source, node.line_of(("items",)), "items must be a list of objects")
+    for item in ((node.children or {})["items"].children or {}).values():
+        if isinstance(item.value, dict) and obj["kind"] != "List":
+            # The API server leaves the type out of the items of a PodList.
+            item.value = {
+                "apiVersion": obj["apiVersion"],
+                "kind": obj["kind"].removesuffix("List"),
+                **item.value,
+            }
+        yield from _opened(item, source)

@@ -1,0 +1,112 @@
+"""The webhook's routes. They hold no policy: they read a review, ask admission/, and always answer."""
+
+import logging
+import time
+from functools import cache
+from typing import Protocol
+
+from aiohttp import web
+from prometheus_client import Counter, Histogram
+
+from cardshare.admission.review import (
+    MAX_BODY,
+    MalformedReview,
+    ReviewRequest,
+    decide,
+    parse_review,
+    render_review,
+)
+from cardshare.admission.updates import judge_binding
+from cardshare.admission.verdict import Verdict
+from cardshare.settings import Settings
+from cardshare.share.model import Share
+from cardshare.share.objects import Json, Problem
+
+log = logging.getLogger(__name__)
+
+_REVIEWS = Counter("cardshare_admission_reviews", "Reviews answered.", ["phase", "verdict", "reason"])
+_SECONDS = Histogram(
+    "cardshare_admission_duration_seconds",
+    "Time from a review's last byte to its answer.",
+    ["phase"],
+    buckets=(0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5),
+)
+_CRASH = Problem((), "cardshare failed while checking this object; the webhook's log has the cause", "crash")
+
+
+class ClusterView(Protocol):
+    """What the webhook may learn of the cluster. It never writes to it while answering."""
+
+    async def pod(self, namespace: str, name: str) -> Json | None: ...
+
+    def forecast(self, obj: Json, share: Share, namespace: str) -> list[str]: ...
+
+
+def add_routes(app: web.Application, settings: Settings, cluster: ClusterView | None) -> None:
+    """The chart sends reviews from namespaces that opt in to time-slicing to the `/adopt` routes."""
+    for phase in ("mutate", "validate"):
+        app.router.add_post(f"/{phase}", _Route(settings, cluster, phase, adopt=False).handle)
+        app.router.add_post(f"/{phase}/adopt", _Route(settings, cluster, phase, adopt=True).handle)
+
+
+@cache
+def _counter(phase: str, verdict: str, reason: str) -> Counter:
+    return _REVIEWS.labels(phase, verdict, reason)
+
+
+class _Route:
+    def __init__(self, settings: Settings, cluster: ClusterView | None, phase: str, *, adopt: bool) -> None:
+        self._settings = settings
+        self._cluster = cluster
+        self._phase = phase
+        self._final = phase == "validate"
+        self._adopt = adopt
+        self._seconds = _SECONDS.labels(phase)
+
+    async def handle(self, http: web.Request) -> web.Response:
+        if (size := http.content_length or 0) > MAX_BODY:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY, size)
+        body = await http.read()
+        started = time.perf_counter()
+        try:
+            request = parse_review(body)
+        except MalformedReview as fault:
+            _counter(self._phase, "malformed", "none").inc()
+            raise web.HTTPBadRequest(text=f"{fault}\n") from None
+        try:
+            verdict = await self._judge_binding(request) if request.is_binding else self._judge(request)
+            reply = render_review(request.uid, verdict)
+        except Exception:
+            log.exception("a check crashed", extra={"uid": request.uid})
+            verdict = Verdict([_CRASH])
+            reply = render_review(request.uid, verdict)
+        self._record(request, verdict)
+        self._seconds.observe(time.perf_counter() - started)
+        return web.Response(body=reply, content_type="application/json")
+
+    def _judge(self, request: ReviewRequest) -> Verdict:
+        verdict = decide(request, self._settings, final=self._final, adopt=self._adopt)
+        if not (self._final and request.dry_run and self._cluster and verdict.request and request.new):
+            return verdict
+        try:
+            forecast = self._cluster.forecast(request.new, verdict.request.share, request.namespace)
+        except Exception:
+            log.exception("the forecast crashed", extra={"uid": request.uid})
+            return verdict
+        return verdict._replace(warnings=[*verdict.warnings, *forecast])
+
+    async def _judge_binding(self, request: ReviewRequest) -> Verdict:
+        binding, user = request.new or {}, request.user.username
+        pod = None
+        if self._cluster and user != self._settings.extender_user:
+            pod = await self._cluster.pod(request.namespace, binding["metadata"]["name"])
+        return judge_binding(binding, user, pod, self._settings)
+
+    def _record(self, request: ReviewRequest, verdict: Verdict) -> None:
+        if not verdict.problems:
+            _counter(self._phase, "allowed", "none").inc()
+            return
+        first = verdict.problems[0]
+        _counter(self._phase, "refused", first.reason).inc()
+        where = {"uid": request.uid, "namespace": request.namespace[:64], "user": request.user.username[:256]}
+        log.info("refused", extra={**where, "reason": first.reason, "fault": str(first)})

@@ -1,0 +1,98 @@
+"""The one settings model. `--config FILE` and the chart's values use the same camelCase names."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from cardshare.quantity import MIB, whole_quantity
+
+_MAX_MIB = 1 << 20
+
+
+def _whole_mib(value: object) -> int:
+    size = whole_quantity(value)
+    if size is None or size % MIB or size // MIB > _MAX_MIB:
+        raise ValueError(
+            f'{value!r} is not a whole number of MiB up to 1Ti; write a quantity such as "128Mi"'
+        )
+    return size // MIB
+
+
+def _positive_mib(value: object) -> int:
+    if mib := _whole_mib(value):
+        return mib
+    raise ValueError(f'{value!r} is too small; write "1Mi" or more')
+
+
+def _optional_mib(value: object) -> int | None:
+    return None if value in (None, "") else _positive_mib(value)
+
+
+Dialect = Literal["kubeshare", "gpushare", "timeslicing"]
+OptionalMib = Annotated[int | None, BeforeValidator(_optional_mib)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+
+
+class TimeSlicing(_Model):
+    """What one `nvidia.com/gpu` becomes in a namespace that opts in."""
+
+    gpu_mem_mib: OptionalMib = Field(default=None, alias="gpuMem")
+    replicas: int = Field(default=4, ge=1, le=1000)
+    fail_requests_greater_than_one: bool = False
+
+
+class Settings(_Model):
+    """Sizes are written as quantities and held as MiB. docs/settings.md describes each setting."""
+
+    default_gpu_mem_mib: OptionalMib = Field(default=None, alias="defaultGpuMem")
+    memory_unit_mib: Annotated[int, BeforeValidator(_positive_mib)] = Field(default=1, alias="memoryUnit")
+    context_overhead_mib: Annotated[int, BeforeValidator(_whole_mib)] = Field(
+        default=300, alias="contextOverhead"
+    )
+    skip_containers: tuple[str, ...] = (
+        "istio-proxy",
+        "linkerd-proxy",
+        "kuma-sidecar",
+        "consul-dataplane",
+        "queue-proxy",
+        "daprd",
+        "vault-agent",
+        "cloud-sql-proxy",
+        "fluent-bit",
+        "fluentd",
+        "filebeat",
+        "otc-container",
+    )
+    allow_privileged: tuple[str, ...] = ()
+    runtime_class_name: str = "nvidia"
+    device_name: str = "runtime.nvidia.com/gpu={uuid}"
+    spread: bool = False
+    dialects: tuple[Dialect, ...] = ("kubeshare", "gpushare")
+    gpushare_unit: Literal["GiB", "MiB"] = "GiB"
+    time_slicing: TimeSlicing = TimeSlicing()
+    extender_user: str = "system:serviceaccount:cardshare-system:cardshare-scheduler"
+
+    @field_validator("device_name")
+    @classmethod
+    def _names_the_card(cls, value: str) -> str:
+        if "{uuid}" not in value or "," in value:
+            raise ValueError(
+                f'{value!r} must hold {{uuid}} and no comma, as in "runtime.nvidia.com/gpu={{uuid}}"'
+            )
+        return value
+
+    @model_validator(mode="after")
+    def _slices_have_a_size(self) -> Self:
+        if "timeslicing" in self.dialects and self.time_slicing.gpu_mem_mib is None:
+            raise ValueError(
+                'the dialect timeslicing needs timeSlicing.gpuMem, a slice\'s memory, such as "4Gi"'
+            )
+        return self
+
+    def device_for(self, uuid: str) -> str:
+        """A card's name for the container runtime."""
+        return self.device_name.replace("{uuid}", uuid)

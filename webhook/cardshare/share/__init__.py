@@ -1,0 +1,1 @@
+"""What a pod asks for: amounts, the request model, and one reader for each dialect."""

@@ -1,0 +1,150 @@
+"""Memory and time as users write them: exact parsing, and for a bad value, one that would pass."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from cardshare.quantity import GIB, MAX_LENGTH, MIB, parse_quantity
+from cardshare.share.model import WHOLE_CARD
+from cardshare.share.names import NVIDIA_RESOURCE
+from cardshare.share.objects import quote
+
+MAX_MEMORY = 1 << 50
+_LARGEST_BARE_GIB = 100  # With no unit, 80 was meant as GiB and 512 as MiB.
+_MOST_CARDS = 8  # As a share of time, 2 was meant as cards and 50 as a percentage.
+_LOOSE = re.compile(r"\+?([0-9][0-9.,_ ]*|[.,][0-9]+)\s*([a-z%]*)", re.ASCII)
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
+_LOOSE_UNIT = re.compile(r"([kmgt])(i?)(?:b|g|gs|bytes?)?")
+
+
+class BadValue(ValueError):
+    """A value that breaks a rule. The message names the value, the rule and the fix."""
+
+    def __init__(self, text: str, rule: str, fix: str) -> None:
+        super().__init__(f"{quote(text)} {rule}; {fix}")
+
+
+def format_mib(mib: int) -> str:
+    """MiB as the shortest exact quantity: `1536Mi`, `2Gi`."""
+    return f"{mib // 1024}Gi" if mib and mib % 1024 == 0 else f"{mib}Mi"
+
+
+def format_time(thousandths: int) -> str:
+    """Thousandths of a card as a decimal: `0.25`, `1`."""
+    whole, rest = divmod(thousandths, WHOLE_CARD)
+    return f"{whole}.{rest:03}".rstrip("0").rstrip(".")
+
+
+@lru_cache(maxsize=1024)
+def parse_memory(text: str) -> int:
+    """Bytes. Raises BadValue."""
+    size = parse_quantity(text.strip())
+    if size is None:
+        rule = "is not a Kubernetes quantity"
+    elif size <= 0:
+        rule = "is not above zero"
+    elif size.denominator != 1:
+        rule = "is not a whole number of bytes"
+    elif size < MIB:
+        rule = "is under 1 MiB, so the unit is missing or wrong"
+    elif size > MAX_MEMORY:
+        rule = "is more than any card has"
+    else:
+        return int(size)
+    raise BadValue(text, rule, _memory_fix(text) or 'write a size such as "2Gi"')
+
+
+@lru_cache(maxsize=1024)
+def parse_time(text: str, lowest: int = 0) -> int:
+    """Thousandths of a card, at least `lowest`. Raises BadValue."""
+    bare = text.strip()
+    part = _percentage(bare) if bare.endswith("%") else parse_quantity(bare)
+    if part is None:
+        number, unit = _loosely(bare)
+        meant = None if number is None else _meant_time(number, unit)
+        raise BadValue(
+            text, "is not a number from 0 to 1, a percentage or thousandths", _time_fix(meant, lowest)
+        )
+    if part > 1:
+        raise BadValue(
+            text, "is above 1, and a share is at most one card", _above_one_fix(bare, part, lowest)
+        )
+    if part < 0:
+        raise BadValue(text, "is below 0", _time_fix(None, lowest))
+    if (part * WHOLE_CARD).denominator != 1:
+        raise BadValue(text, "is finer than a thousandth of a card", _time_fix(part, lowest))
+    if part * WHOLE_CARD < lowest:
+        if lowest == 1:
+            raise BadValue(text, "would allow no time at all", _time_fix(None, lowest))
+        raise BadValue(text, "is below gpu_request", f'write "{format_time(lowest)}" or more')
+    return int(part * WHOLE_CARD)
+
+
+def _percentage(text: str) -> Fraction | None:
+    number = parse_quantity(text[:-1]) if text[-2:-1].isdigit() else None
+    return None if number is None else number / 100
+
+
+def _loosely(text: str) -> tuple[Fraction | None, str]:
+    """The number and the lower-cased unit that a person would read in a misspelt amount."""
+    match = _LOOSE.fullmatch(text.strip().lower()) if len(text) <= MAX_LENGTH else None
+    if match is None:
+        return None, ""
+    digits = re.sub("[_ ]", "", match[1])
+    return parse_quantity(digits.replace(",", "" if _GROUPED.fullmatch(digits) else ".")), match[2]
+
+
+def _memory_fix(text: str) -> str | None:
+    number, unit = _loosely(text)
+    if not number:
+        return None
+    if unit in ("", "b", "bytes"):
+        if number >= MIB:
+            return _write_memory(number)
+        scale, name = (GIB, "GiB") if number < _LARGEST_BARE_GIB else (MIB, "MiB")
+        spelling = f"{number}{name[:2]}" if number.denominator == 1 else format_mib(_mib(number * scale))
+        return f'for {float(number):g} {name} write "{spelling}"'
+    match = _LOOSE_UNIT.fullmatch(unit)
+    if match is None:
+        return None
+    power = "kmgt".index(match[1]) + 1
+    if power == 1 and number < 1024:
+        return _write_memory(number * MIB * (1 if match[2] else 1000))
+    binary = _write_memory(number * 1024**power)
+    if binary and unit in ("mb", "gb", "tb") and number.denominator == 1 and number * 1000**power >= MIB:
+        decimal = f"{number}{match[1].upper()}"
+        return f'write "{decimal}" (powers of 1000) or {binary.removeprefix("write ")} (of 1024)'
+    return binary
+
+
+def _mib(size: Fraction) -> int:
+    return math.ceil(size / MIB)
+
+
+def _write_memory(size: Fraction) -> str | None:
+    return f'write "{format_mib(_mib(size))}"' if size <= MAX_MEMORY else None
+
+
+def _meant_time(number: Fraction, unit: str) -> Fraction | None:
+    """The part of a card that a number with a stray or missing unit stands for."""
+    if unit in ("%", "percent") or (not unit and 1 < number <= 100):
+        number /= 100
+    elif unit == "m" or (not unit and number > 100):
+        number /= WHOLE_CARD
+    return number if number <= 1 else None
+
+
+def _time_fix(part: Fraction | None, lowest: int) -> str:
+    if part is None:
+        return f'write a share such as "{format_time(max(WHOLE_CARD // 2, lowest))}"'
+    thousandths = max(math.floor(part * WHOLE_CARD), lowest, 1 if part else 0)
+    return f'write "{format_time(thousandths)}"'
+
+
+def _above_one_fix(text: str, part: Fraction, lowest: int) -> str:
+    if part <= _MOST_CARDS:
+        return (
+            f"more come only whole: in place of the share, set the limit {NVIDIA_RESOURCE}: {math.ceil(part)}"
+        )
+    return _time_fix(_meant_time(part, "") if text[-1].isdigit() else None, lowest)

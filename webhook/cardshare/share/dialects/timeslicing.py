@@ -1,0 +1,48 @@
+"""NVIDIA time-slicing: each `nvidia.com/gpu` is a slice of one card, in namespaces that opt in."""
+
+from cardshare.settings import Settings, TimeSlicing
+from cardshare.share import names
+from cardshare.share.amounts import format_mib, format_time
+from cardshare.share.dialects.reading import Count, Reading, container_names, counts_of, pod_total
+from cardshare.share.model import WHOLE_CARD
+from cardshare.share.objects import Container, Problem, quote, resource_entries
+
+
+def read(containers: list[Container], settings: Settings, reading: Reading) -> None:
+    entries = resource_entries(containers, *names.NVIDIA_RESOURCES)
+    if not (counts := counts_of(entries)):
+        return
+    reading.replaced += [path for _, path, _ in entries]
+    slicing = settings.time_slicing
+    if problems := _problems(counts, slicing):
+        for problem in problems:
+            reading.refuse(names.GPU_MEM, problem.path, problem.message)
+        return
+
+    slices = pod_total(counts)
+    for key, text in (
+        (names.GPU_MEM, format_mib(slices * (slicing.gpu_mem_mib or 0))),
+        (names.GPU_REQUEST, format_time(slices * WHOLE_CARD // slicing.replicas)),
+        (names.CONTAINERS, container_names(counts)),
+    ):
+        reading.state(key, text, counts[0].path, counts[0].written)
+
+
+def _problems(counts: list[Count], slicing: TimeSlicing) -> list[Problem]:
+    problems = []
+    for _, units, path, written in counts:
+        if units is None:
+            message = (
+                f"is not a whole number of slices; write 1, or use the annotation {names.GPU_MEM} instead"
+            )
+            problems.append(Problem(path, f"{quote(written)} {message}"))
+        elif units > 1 and slicing.fail_requests_greater_than_one:
+            message = "is more than the one slice that the setting failRequestsGreaterThanOne allows; write 1"
+            problems.append(Problem(path, f"{quote(written)} {message}"))
+    if not problems and (slices := pod_total(counts)) > slicing.replicas:
+        message = (
+            f"the pod asks for {slices} slices, and a card has {slicing.replicas}; ask for at most "
+            f"{slicing.replicas}, or for whole cards use a namespace without the label {names.ADOPT_LABEL}"
+        )
+        problems.append(Problem(counts[0].path, message))
+    return problems

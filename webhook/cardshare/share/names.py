@@ -1,0 +1,41 @@
+"""Every name that cardshare reads from, or writes to, a Kubernetes object."""
+
+PREFIX = "cardshare/"
+KUBESHARE_PREFIX = "kubeshare/"
+
+# Annotations that users write.
+GPU_MEM = PREFIX + "gpu_mem"
+GPU_REQUEST = PREFIX + "gpu_request"
+GPU_LIMIT = PREFIX + "gpu_limit"
+SHARED_DEVICE = PREFIX + "shared_device"
+AFFINITY = PREFIX + "sched_affinity"
+ANTI_AFFINITY = PREFIX + "sched_anti-affinity"
+EXCLUSION = PREFIX + "sched_exclusion"
+CONTAINERS = PREFIX + "containers"
+INPUT_KEYS = (GPU_MEM, GPU_REQUEST, GPU_LIMIT, SHARED_DEVICE, AFFINITY, ANTI_AFFINITY, EXCLUSION, CONTAINERS)
+ORDINAL = "{ordinal}"
+
+# Annotations that the extender writes, in the Binding.
+CARDS = PREFIX + "cards"
+DEVICES = PREFIX + "devices"
+OUTPUT_KEYS = (CARDS, DEVICES)
+
+# The annotation in which the agent lists a Node's cards.
+INVENTORY = PREFIX + "inventory"
+
+# Extended resources: MiB, and thousandths of a card's time.
+MEMORY_RESOURCE = PREFIX + "gpu-memory"
+COMPUTE_RESOURCE = PREFIX + "gpu-compute"
+NVIDIA_RESOURCE = "nvidia.com/gpu"
+NVIDIA_RESOURCES = (NVIDIA_RESOURCE, NVIDIA_RESOURCE + ".shared")
+
+# Labels, on a Node and on a Namespace.
+ENABLED_LABEL = PREFIX + "enabled"
+ADOPT_LABEL = PREFIX + "adopt"
+
+SCHEDULER = "cardshare"
+CSI_DRIVER = "csi.cardshare.io"
+VOLUME = "cardshare"
+MOUNT_PATH = "/usr/local/cardshare"
+PRELOAD_PATH = "/etc/ld.so.preload"
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"

@@ -1,0 +1,89 @@
+"""Kubernetes objects as plain JSON, places in them, and what is wrong there."""
+
+import json
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+FieldPath = tuple[str | int, ...]
+
+ANNOTATIONS: FieldPath = ("metadata", "annotations")
+_MAPS = ("annotations", "labels", "limits", "requests")
+_MAX_QUOTED = 80
+
+
+class Problem(NamedTuple):
+    """One reason to refuse an object. `reason` is our word, never the user's, so it can label a metric."""
+
+    path: FieldPath
+    message: str
+    reason: str = "other"
+
+    @property
+    def field(self) -> str:
+        return field_name(self.path)
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.path else self.message
+
+
+class Container(NamedTuple):
+    """A container of a pod, and where it stands."""
+
+    name: str
+    body: Json
+    section: str
+    position: int
+
+    @property
+    def path(self) -> FieldPath:
+        return ("spec", self.section, self.position)
+
+    @property
+    def is_app(self) -> bool:
+        return self.section == "containers"
+
+
+def containers_of(pod: Json, sections: tuple[str, ...] = ("initContainers", "containers")) -> list[Container]:
+    spec = pod.get("spec") or {}
+    return [
+        Container(body["name"], body, section, position)
+        for section in sections
+        for position, body in enumerate(spec.get(section) or ())
+    ]
+
+
+def annotations_of(obj: Json) -> dict[str, str]:
+    return (obj.get("metadata") or {}).get("annotations") or {}
+
+
+def is_finished(pod: Json) -> bool:
+    """Whether the pod has ended for good, and so gives back its share."""
+    return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+
+
+def resource_entries(containers: list[Container], *names: str) -> list[tuple[Container, FieldPath, object]]:
+    """Each limit and request of the named resources, with its place and value. Limits come first."""
+    found: list[tuple[Container, FieldPath, object]] = []
+    for container in containers:
+        if resources := container.body.get("resources"):
+            for side in ("limits", "requests"):
+                amounts = resources.get(side) or {}
+                for name in names:
+                    if name in amounts:
+                        found.append((container, (*container.path, "resources", side, name), amounts[name]))
+    return found
+
+
+def quote(value: object) -> str:
+    """A user's text, made safe for a message: quoted, on one line, in ASCII and of bounded length."""
+    text = str(value)
+    return json.dumps(text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "...")
+
+
+def field_name(path: FieldPath) -> str:
+    """A path as Kubernetes writes it: `spec.containers[0].resources.limits[nvidia.com/gpu]`."""
+    text = ""
+    for before, step in zip(("", *path), path, strict=False):
+        name = quote(step)[1:-1]
+        text += f"[{name}]" if isinstance(step, int) or before in _MAPS else f".{name}"
+    return text.removeprefix(".")

@@ -1,0 +1,178 @@
+"""Turns what the dialects found in a pod into one share, or into every reason why there is none."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cardshare.quantity import MIB
+from cardshare.settings import Settings
+from cardshare.share import names
+from cardshare.share.amounts import BadValue, format_mib, parse_memory, parse_time
+from cardshare.share.dialects import annotations, gpushare, timeslicing
+from cardshare.share.dialects.reading import Reading, Statement
+from cardshare.share.labels import parse_group, parse_tag
+from cardshare.share.model import WHOLE_CARD, Share
+from cardshare.share.objects import (
+    ANNOTATIONS,
+    Container,
+    FieldPath,
+    Json,
+    containers_of,
+    field_name,
+    quote,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Request:
+    """A pod or template that asks for a share.
+
+    A key with a bad value counts as absent in `share`, so that the other checks can still run; the share
+    means something only when `reading.problems` is empty.
+    """
+
+    pod: Json
+    containers: list[Container]
+    gpu_containers: frozenset[str]
+    share: Share
+    reading: Reading
+
+    def path_of(self, key: str) -> FieldPath:
+        """Where the user gave a key its value."""
+        return _path_of(self.reading, key)
+
+    def annotations(self) -> dict[str, str]:
+        """The whole request as `cardshare/` keys: all that the books and the agent read of a live pod."""
+        stated = self.reading.stated
+        written = {key: stated[key][0].text for key in names.INPUT_KEYS if key in stated}
+        if names.CONTAINERS not in written:
+            written[names.CONTAINERS] = ",".join(
+                c.name for c in self.containers if c.name in self.gpu_containers
+            )
+        return written
+
+
+def read_request(pod: Json, settings: Settings, *, adopt: bool = False) -> Request | None:
+    """The request of a pod or template, or None if it asks for no share.
+
+    `adopt` says that its namespace has opted in to time-slicing.
+    """
+    containers = containers_of(pod)
+    reading = Reading()
+    annotations.read(pod, settings, reading)
+    if "gpushare" in settings.dialects:
+        gpushare.read(containers, settings, reading)
+    if adopt and "timeslicing" in settings.dialects:
+        timeslicing.read(containers, settings, reading)
+    if not reading.asks:
+        return None
+
+    memory_mib = _memory_mib(reading, settings)
+    request = _agreed(reading, names.GPU_REQUEST, parse_time) or 0
+    limit = _agreed(reading, names.GPU_LIMIT, lambda text: parse_time(text, request or 1))
+    share = Share(
+        memory_mib,
+        request,
+        limit or WHOLE_CARD,
+        _agreed(reading, names.SHARED_DEVICE, parse_group),
+        _agreed(reading, names.AFFINITY, parse_tag),
+        _agreed(reading, names.ANTI_AFFINITY, parse_tag),
+        _agreed(reading, names.EXCLUSION, parse_tag),
+    )
+    return Request(pod, containers, _gpu_containers(reading, containers, settings), share, reading)
+
+
+def _path_of(reading: Reading, key: str) -> FieldPath:
+    return reading.stated[key][0].path if key in reading.stated else (*ANNOTATIONS, key)
+
+
+def _agreed(reading: Reading, key: str, parse: Callable[[str], T]) -> T | None:
+    """The one value that every statement of a key gives."""
+    if key not in reading.stated:
+        return None
+    first: tuple[T, Statement] | None = None
+    for statement in reading.stated[key]:
+        try:
+            value = parse(statement.text)
+        except BadValue as fault:
+            reading.refuse(key, statement.path, str(fault))
+            continue
+        if first is None:
+            first = (value, statement)
+        elif value != first[0]:
+            reading.refuse(key, statement.path, _disagreement(key, statement, first[1]))
+    return first[0] if first else None
+
+
+def _disagreement(key: str, this: Statement, other: Statement) -> str:
+    return (
+        f"{quote(this.written)} makes {key.removeprefix(names.PREFIX)} {quote(this.text)}, "
+        f"but {field_name(other.path[-1:])} makes it {quote(other.text)}; remove one of the two"
+    )
+
+
+def _memory_mib(reading: Reading, settings: Settings) -> int:
+    if names.GPU_MEM not in reading.stated and names.GPU_MEM not in reading.refused:
+        if settings.default_gpu_mem_mib is None:
+            message = (
+                'is required in every share; write the most GPU memory that the pod needs, such as "2Gi"'
+            )
+            reading.refuse(names.GPU_MEM, _missing_memory_path(reading), message)
+        else:
+            default = format_mib(settings.default_gpu_mem_mib)
+            reading.state(names.GPU_MEM, default, (*ANNOTATIONS, names.GPU_MEM), default)
+    size = _agreed(reading, names.GPU_MEM, parse_memory)
+    if size is None:
+        return 0
+
+    unit = settings.memory_unit_mib
+    mib = -(-size // (unit * MIB)) * unit
+    if mib * MIB - size > MIB:
+        reading.warnings.append(
+            f"gpu_mem {quote(reading.stated[names.GPU_MEM][0].text)} is rounded up to {format_mib(mib)}, "
+            f"as memory is booked in units of {format_mib(unit)}"
+        )
+    if mib <= settings.context_overhead_mib:
+        reading.warnings.append(
+            f"gpu_mem {format_mib(mib)} leaves nothing to allocate: each process that uses CUDA takes "
+            f"{format_mib(settings.context_overhead_mib)} of it for its context"
+        )
+    return mib
+
+
+def _missing_memory_path(reading: Reading) -> FieldPath:
+    """Names the missing key under the prefix that the user's other keys have."""
+    written = [str(statements[0].path[-1]) for statements in reading.stated.values()]
+    if written and all(key.startswith(names.KUBESHARE_PREFIX) for key in written):
+        return (*ANNOTATIONS, names.GPU_MEM.replace(names.PREFIX, names.KUBESHARE_PREFIX))
+    return (*ANNOTATIONS, names.GPU_MEM)
+
+
+def _gpu_containers(reading: Reading, containers: list[Container], settings: Settings) -> frozenset[str]:
+    if names.CONTAINERS in reading.stated:
+        known = [container.name for container in containers]
+        return _agreed(reading, names.CONTAINERS, lambda text: _parse_names(text, known)) or frozenset()
+    chosen = frozenset([c.name for c in containers if c.is_app and c.name not in settings.skip_containers])
+    if not chosen:
+        message = "is required, as the pod has no container outside the setting skipContainers; name one"
+        reading.refuse(names.CONTAINERS, _path_of(reading, names.CONTAINERS), message)
+    return chosen
+
+
+def _parse_names(text: str, known: list[str]) -> frozenset[str]:
+    given = [name for part in text.split(",") if (name := part.strip())]
+    unknown = set(given).difference(known)
+    if given and not unknown:
+        return frozenset(given)
+    if not known:
+        raise BadValue(text, "names containers, and the pod has none", "add one")
+    if not given:
+        raise BadValue(text, "names no container", f"write {quote(known[-1])}, or remove the key")
+    wrong = next(name for name in given if name in unknown)
+    nearest = difflib.get_close_matches(wrong[:64], [name[:64] for name in known], n=1, cutoff=0)[0]
+    raise BadValue(
+        text, f"names {quote(wrong)}, which the pod does not have", f"the nearest is {quote(nearest)}"
+    )
