@@ -1,0 +1,194 @@
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: csi.cardshare.io
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  volumeLifecycleModes: [Ephemeral]
+  # The files are hard links and read-only copies; a pod's fsGroup must not change them.
+  fsGroupPolicy: None
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cardshare-agent
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cardshare-agent
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  # Deleting is how a pod that would overbook a card is evicted before it starts.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status, pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cardshare-agent
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cardshare-agent
+subjects:
+  - kind: ServiceAccount
+    name: cardshare-agent
+    namespace: {{ .Release.Namespace }}
+---
+# RBAC cannot say "its own node only". A pod's token names the pod's node, so this policy can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cardshare-agent
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes/status, pods/status]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [pods]
+  matchConditions:
+    - name: an-agent
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:cardshare-agent'
+        && has(request.userInfo.extra)
+        && 'authentication.kubernetes.io/node-name' in request.userInfo.extra
+  validations:
+    - expression: >-
+        request.userInfo.extra['authentication.kubernetes.io/node-name'][0] ==
+        (request.resource.resource == 'nodes' ? request.name : dyn(oldObject).spec.nodeName)
+      message: a cardshare agent may change only its own node and the pods on it
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cardshare-agent
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+spec:
+  policyName: cardshare-agent
+  validationActions: [Deny]
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cardshare-agent
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "cardshare.selector" (list . "agent") | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        {{- include "cardshare.labels" (list . "agent") | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "cardshare.settingsChecksum" . }}
+    spec:
+      serviceAccountName: cardshare-agent
+      {{- with .Values.agent.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- with .Values.runtimeClassName }}
+      runtimeClassName: {{ . }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector: {{- toYaml .Values.agent.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml .Values.agent.tolerations | nindent 8 }}
+      securityContext:
+        # The kubelet's directories belong to root. Being their owner is all that the agent needs.
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: agent
+          image: {{ include "cardshare.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - agent
+            - --node=$(NODE_NAME)
+            - --kubelet-dir={{ .Values.agent.kubeletDir }}
+            - --host=
+            - --port=9464
+            - --config=/etc/cardshare/settings.yaml
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: NVIDIA_VISIBLE_DEVICES
+              value: {{ .Values.deviceName | replace "{uuid}" "all" | quote }}
+            - name: NVIDIA_DRIVER_CAPABILITIES
+              value: utility
+          ports:
+            - name: metrics
+              containerPort: 9464
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: kubelet
+              mountPath: {{ .Values.agent.kubeletDir }}
+            - name: settings
+              mountPath: /etc/cardshare
+              readOnly: true
+      volumes:
+        # One mount for plugins/ and pods/, because a hard link cannot cross mounts.
+        - name: kubelet
+          hostPath:
+            path: {{ .Values.agent.kubeletDir }}
+            type: Directory
+        - name: settings
+          configMap:
+            name: cardshare-settings

@@ -1,0 +1,1 @@
+"""The node agent: it publishes a node's cards and hands each share pod its hook and limits."""

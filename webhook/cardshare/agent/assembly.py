@@ -1,0 +1,55 @@
+"""The agent, put together."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from cardshare.agent.conditions import report_hooks
+from cardshare.agent.csi import Plugin
+from cardshare.agent.handover import Handover
+from cardshare.agent.health import Reading
+from cardshare.agent.inventory import Inventory
+from cardshare.agent.metrics import AgentMetrics
+from cardshare.agent.view import NodeView
+from cardshare.agent.volumes import Volumes
+from cardshare.kube.client import Kube
+from cardshare.kube.events import Recorder
+from cardshare.servers.runtime import Server
+from cardshare.settings import Settings
+
+
+class Agent:
+    """It holds nothing that it cannot read again from the driver, the cluster and the kubelet's folder."""
+
+    def __init__(
+        self, kube: Kube, settings: Settings, node: str, kubelet_dir: Path, read_driver: Callable[[], Reading]
+    ) -> None:
+        view = NodeView(kube, node)
+        volumes = Volumes(kubelet_dir)
+        recorder = Recorder(kube, "cardshare-agent")
+        self._inventory = inventory = Inventory(kube, view, recorder)
+        plugin = Plugin(
+            node, volumes, Handover(kube, view, recorder, volumes, settings, lambda: inventory.cards)
+        )
+
+        registry = CollectorRegistry()
+        registry.register(AgentMetrics(view, inventory, volumes))
+        ProcessCollector(registry=registry)
+        self.server = server = Server(registry=registry)
+        server.background("node watch", view.follow_node)
+        server.background("pod watch", view.follow_pods)
+        server.background("driver", partial(inventory.follow_driver, read_driver))
+        server.background("inventory", inventory.keep_published)
+        server.background("hook conditions", partial(report_hooks, kube, view, volumes))
+        server.background("kubelet plugin", plugin.serve)
+        server.ready_when(f"the node {node} to exist", lambda: view.node is not None)
+        server.ready_when("a card to publish", lambda: bool(inventory.cards))
+        server.ready_when("the kubelet to register the volume driver", lambda: plugin.registered)
+
+    async def serve(self, host: str | None, port: int) -> None:
+        try:
+            await self.server.serve(host, port)
+        finally:
+            await self._inventory.withdraw()

@@ -1,0 +1,121 @@
+"""Hands a pod its volume, after a last check of its card, as the kubelet checks CPU once more."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from cardshare.agent import faults
+from cardshare.agent.view import NodeView
+from cardshare.agent.volumes import Volumes
+from cardshare.hook.formats import Limits
+from cardshare.kube.client import Kube
+from cardshare.kube.events import Recorder
+from cardshare.placement.cards import Card
+from cardshare.placement.reasons import format_room
+from cardshare.placement.records import Pod, read_pod
+from cardshare.placement.room import Room
+from cardshare.quantity import MIB
+from cardshare.settings import Settings
+from cardshare.share.model import WHOLE_CARD
+from cardshare.share.objects import Json, quote
+
+log = logging.getLogger(__name__)
+
+
+class Refused(Exception):
+    """The pod gets no volume, and so does not start. The kubelet shows the text, and asks again."""
+
+
+class Handover:
+    """`cards` gives the node's cards as they are now, or None while they have not been read."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        view: NodeView,
+        recorder: Recorder,
+        volumes: Volumes,
+        settings: Settings,
+        cards: Callable[[], list[Card] | None],
+    ) -> None:
+        self._kube = kube
+        self._view = view
+        self._recorder = recorder
+        self._volumes = volumes
+        self._settings = settings
+        self._cards = cards
+        self._one_at_a_time = asyncio.Lock()
+
+    async def give(self, uid: str) -> None:
+        # A restarted kubelet asks again for every pod, and restarts no container until it is answered.
+        if self._volumes.exists(uid):
+            return
+        # A call that the kubelet gives up on runs to its end, so that the lock outlasts its writing.
+        await asyncio.shield(self._check_and_create(uid))
+
+    async def take_back(self, uid: str) -> None:
+        async with self._one_at_a_time:
+            self._volumes.remove(uid)
+
+    async def _check_and_create(self, uid: str) -> None:
+        async with self._one_at_a_time:
+            if self._volumes.exists(uid):
+                return
+            pods = await self._view.list_pods()
+            pod = read_pod(pods[uid]) if uid in pods else None
+            if pod is None or pod.place is None:
+                raise Refused("this volume is only for a live pod that cardshare has given a share")
+            card = self._usable_card(pod.place.card)
+            await self._check_room(pod, card, pods)
+            share = pod.share
+            limits = Limits(share.memory_mib, self._settings.context_overhead_mib, share.request, share.limit)
+            await asyncio.to_thread(self._volumes.create, uid, card.uuid, limits)
+        log.info("volume handed over", extra={"pod": f"{pod.namespace}/{pod.name}", "card": card.uuid})
+
+    def _usable_card(self, uuid: str) -> Card:
+        cards = self._cards()
+        if cards is None:
+            raise Refused("the agent has just started, and has not read the cards yet")
+        card = next((card for card in cards if card.uuid == uuid), None)
+        if card is None or faults.is_unusable(card.fault):
+            state = card.fault if card else "not on this node"
+            raise Refused(
+                f"the card {quote(uuid)} cannot be used ({state}); delete the pod to have it placed again"
+            )
+        return card
+
+    async def _check_room(self, pod: Pod, card: Card, pods: dict[str, Json]) -> None:
+        """Whoever has a volume came first. Wait for those that leave, and give way to those that stay."""
+        staying, leaving = Room(), Room()
+        for uid in self._volumes.on_card(card.uuid):
+            neighbour = read_pod(pods[uid]) if uid in pods else None
+            if neighbour is None:
+                leaving += self._still_held(uid)
+            elif neighbour.terminating:
+                leaving += neighbour.room
+            else:
+                staying += neighbour.room
+        free = Room(card.memory_mib, WHOLE_CARD) - staying
+        if not free.covers(pod.room):
+            message = (
+                f"evicted: card {card.index} is overbooked; the pod asks for {format_room(pod.room)}, "
+                f"and earlier pods leave {format_room(free)}"
+            )
+            await self._evict(pods[pod.uid], message)
+            raise Refused(message)
+        if not (free - leaving).covers(pod.room):
+            raise Refused(f"waiting for a departing pod to leave card {card.index}")
+
+    def _still_held(self, uid: str) -> Room:
+        """A pod that was deleted by force is off the books, while its processes may have memory yet."""
+        usage = self._volumes.usage(uid)
+        return Room(-(-usage.used_bytes // MIB) if usage else 0)
+
+    async def _evict(self, pod: Json, message: str) -> None:
+        metadata = pod["metadata"]
+        log.warning("%s", message, extra={"pod": f"{metadata['namespace']}/{metadata['name']}"})
+        await self._recorder.record("Pod", pod, "CardOverbooked", message)
+        await self._kube.delete(
+            f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}",
+            {"preconditions": {"uid": metadata["uid"]}},
+        )

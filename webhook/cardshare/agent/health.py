@@ -1,0 +1,80 @@
+"""From what the driver says, and what the cluster knows, to the cards to publish. No I/O."""
+
+import json
+from dataclasses import dataclass, field, replace
+
+from cardshare.agent import faults
+from cardshare.agent.names import CORDON, XID
+from cardshare.agent.publish import booked_by_card, published_cards
+from cardshare.placement.cards import Card
+from cardshare.share.objects import Json, annotations_of
+
+_XID_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One look at the driver. `trouble` says why there may be more cards than `cards`."""
+
+    cards: tuple[Card, ...] = ()
+    used_bytes: dict[str, int] = field(default_factory=dict)
+    fatal_xids: dict[str, int] = field(default_factory=dict)
+    trouble: str | None = None
+
+
+def assess(reading: Reading, xids: dict[str, int], node: Json, pods: list[Json]) -> list[Card]:
+    """The node's cards, each with its gravest fault."""
+    cordoned = _cordon_entries(node)
+    rival = faults.rival_fault(node, pods)
+
+    def fault_of(card: Card) -> str | None:
+        if card.uuid in xids:
+            return f"{faults.FATAL_XID} {xids[card.uuid]}"
+        return card.fault or rival or (faults.CORDONED if cordoned & _names_of(card) else None)
+
+    return [replace(card, fault=fault_of(card)) for card in (*reading.cards, *_lost(reading, node, pods))]
+
+
+def _lost(reading: Reading, node: Json, pods: list[Json]) -> list[Card]:
+    """Cards that were published and no longer answer. One that was taken out goes with its last pod."""
+    present = {card.uuid for card in reading.cards}
+    booked = booked_by_card(pods)
+    return [
+        replace(card, fault=faults.LOST)
+        for card in published_cards(node)
+        if card.uuid not in present and (reading.trouble or card.uuid in booked)
+    ]
+
+
+def unknown_cordons(node: Json, cards: list[Card]) -> list[str]:
+    """The entries of the cordon annotation that name no card, and so protect none."""
+    return sorted(_cordon_entries(node).difference(["all"], *map(_names_of, cards)))
+
+
+def _cordon_entries(node: Json) -> set[str]:
+    return set(annotations_of(node).get(CORDON, "").lower().replace(",", " ").split())
+
+
+def _names_of(card: Card) -> set[str]:
+    return {"all", str(card.index), card.uuid.lower()}
+
+
+def recorded_xids(node: Json) -> dict[str, int]:
+    """The fatal Xids since the node's boot. The driver tells of each only once, so the Node keeps them."""
+    try:
+        record = json.loads(annotations_of(node)[XID])
+        if (record["version"], record["bootID"]) == (_XID_VERSION, _boot_id(node)):
+            return {uuid: xid for uuid, xid in record["cards"].items() if type(xid) is int}
+    except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        pass
+    return {}
+
+
+def xid_record(node: Json, xids: dict[str, int]) -> str | None:
+    """The annotation that `recorded_xids` reads; None when there is nothing to keep."""
+    record = {"version": _XID_VERSION, "bootID": _boot_id(node), "cards": xids}
+    return json.dumps(record, sort_keys=True, separators=(",", ":")) if xids else None
+
+
+def _boot_id(node: Json) -> str:
+    return str(((node.get("status") or {}).get("nodeInfo") or {}).get("bootID", ""))

@@ -1,0 +1,128 @@
+"""Keeps the Node's inventory right, and says in events what has changed."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from cardshare.agent import faults, health
+from cardshare.agent.health import Reading
+from cardshare.agent.names import CORDON, XID
+from cardshare.agent.publish import publish, published_cards
+from cardshare.agent.view import NodeView
+from cardshare.kube.backoff import Backoff
+from cardshare.kube.client import Kube, KubeError
+from cardshare.kube.events import Recorder
+from cardshare.placement.cards import Card
+from cardshare.share.objects import Json, quote
+
+log = logging.getLogger(__name__)
+
+_NOTHING_WRONG = (None, faults.STOPPED)
+
+
+class Inventory:
+    """`cards` is what was last published, at the sizes that the driver gave; None before the first time."""
+
+    def __init__(self, kube: Kube, view: NodeView, recorder: Recorder) -> None:
+        self.cards: list[Card] | None = None
+        self.reading: Reading | None = None
+        self._kube = kube
+        self._view = view
+        self._recorder = recorder
+        self._unrecorded_xids: dict[str, int] = {}
+        self._warned: set[tuple[str, str]] = set()
+
+    async def follow_driver(
+        self, read: Callable[[], Reading], every: float = 2, patience: float = 30
+    ) -> None:
+        """Ask the driver again and again. A failing card can hang NVML, which counts as losing them all."""
+        while True:
+            answer = asyncio.ensure_future(asyncio.to_thread(read))
+            await asyncio.wait([answer], timeout=patience)
+            if not answer.done():
+                self._take(Reading(trouble=f"NVML has not answered for {patience:g} s"))
+            self._take(await answer)
+            await asyncio.sleep(every)
+
+    def _take(self, reading: Reading) -> None:
+        self.reading = reading
+        self._unrecorded_xids = reading.fatal_xids | self._unrecorded_xids
+        self._view.changed.set()
+
+    async def keep_published(self) -> None:
+        backoff = Backoff()
+        while True:
+            await self._view.changed.wait()
+            self._view.changed.clear()
+            if not (self.reading and self._view.node and self._view.pods_synced):
+                continue
+            try:
+                await self._publish(self.reading, self._view.node)
+                backoff.reset()
+            except KubeError as error:
+                log.warning("cards not published; trying again", extra={"error": str(error)})
+                await backoff.wait()
+                self._view.changed.set()
+
+    async def _publish(self, reading: Reading, node: Json) -> None:
+        pods = list(self._view.pods.values())
+        before = list(published_cards(node)) if self.cards is None else self.cards
+        xids = self._unrecorded_xids | health.recorded_xids(node)
+        cards = health.assess(reading, xids, node, pods)
+        await publish(self._kube, node, cards, pods, {XID: health.xid_record(node, xids)})
+        self.cards = cards
+        # An Xid is forgotten only once the watch shows it on the Node, so that no late event undoes it.
+        for uuid in health.recorded_xids(node):
+            self._unrecorded_xids.pop(uuid, None)
+
+        warnings = set(_standing_warnings(reading, node, cards))
+        news = [*_changes(self._view.name, before, cards), *sorted(warnings - self._warned)]
+        self._warned = warnings
+        for reason, message in news:
+            warning = reason != "CardAvailable"
+            log.log(logging.WARNING if warning else logging.INFO, "%s", message)
+            await self._recorder.record("Node", node, reason, message, warning=warning)
+
+    async def withdraw(self, patience: float = 5) -> None:
+        """On the way out, close the cards, so that new pods go to nodes where they can start."""
+        if self.cards and self._view.node:
+            cards = [replace(card, fault=card.fault or faults.STOPPED) for card in self.cards]
+            with suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(patience):
+                    await publish(self._kube, self._view.node, cards, self._view.pods.values())
+
+
+def _changes(node: str, before: list[Card], after: list[Card]) -> Iterator[tuple[str, str]]:
+    """An event's reason and message for each change. Cards with one fault and one fix share an event."""
+    earlier = {card.uuid: card.fault for card in before}
+    closed = defaultdict(list)
+    for card in after:
+        was = earlier.pop(card.uuid, None)
+        if card.fault and card.fault != was:
+            closed[card.fault, faults.fix_for(card.fault, node, card.uuid)].append(card)
+        elif not card.fault and was not in _NOTHING_WRONG:
+            yield "CardAvailable", f"{_named([card])} takes new pods again"
+    for (fault, fix), cards in closed.items():
+        yield "CardUnavailable", f"no new pods on {_named(cards)}: {fault}; {fix}"
+    for uuid in earlier:
+        yield "CardRemoved", f"the driver no longer lists the card {uuid}"
+
+
+def _named(cards: list[Card]) -> str:
+    if len(cards) == 1:
+        return f"card {cards[0].index} ({cards[0].uuid})"
+    return "cards " + ", ".join(str(card.index) for card in cards)
+
+
+def _standing_warnings(reading: Reading, node: Json, cards: list[Card]) -> Iterator[tuple[str, str]]:
+    if not reading.cards:
+        cause = reading.trouble or "the driver lists none"
+        yield "NoCards", f"the agent sees no card ({cause}); {faults.NO_CARDS_FIX}"
+    if unknown := health.unknown_cordons(node, cards):
+        yield (
+            "BadCordon",
+            f'{CORDON}: {quote(",".join(unknown))} names no card; write UUIDs, indexes or "all"',
+        )

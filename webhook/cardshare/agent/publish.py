@@ -1,0 +1,79 @@
+"""Publishes a node's cards: the inventory annotation and the two extended resources.
+
+It imports neither gRPC nor NVML, because the sandbox's simulated nodes publish with it too.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from cardshare.kube.client import Kube
+from cardshare.placement.cards import INVENTORY, Card, encode_cards
+from cardshare.placement.records import read_node, read_pod
+from cardshare.placement.room import Room
+from cardshare.quantity import whole_quantity
+from cardshare.share.model import WHOLE_CARD
+from cardshare.share.names import COMPUTE_RESOURCE, MEMORY_RESOURCE
+from cardshare.share.objects import Json, annotations_of
+
+Notes = Mapping[str, str | None]
+
+
+def booked_by_card(pods: Iterable[Json]) -> defaultdict[str, Room]:
+    """What the pods of one node have booked, by the card's UUID."""
+    booked: defaultdict[str, Room] = defaultdict(Room)
+    for pod in map(read_pod, pods):
+        if pod and pod.place:
+            booked[pod.place.card] += pod.room
+    return booked
+
+
+def published_cards(node: Json) -> tuple[Card, ...]:
+    """The cards that the node shows now; none if its annotation is missing or damaged."""
+    record = read_node(node)
+    return record.cards if record else ()
+
+
+def node_patch(
+    node: Json, cards: Sequence[Card], pods: Iterable[Json] = (), notes: Notes | None = None
+) -> Json | None:
+    """The merge patch of `nodes/status` that publishes `cards`, or None if the node already shows them.
+
+    Nothing is published below what `pods` have booked: a kubelet that restarts and finds less
+    capacity than is in use kills running pods. A card with a fault counts in the capacity, so that a
+    waiting pod hears the fault from the extender and not "Insufficient" from the scheduler.
+    `notes` are other annotations to set, or with None to remove, in the same write.
+    """
+    booked = booked_by_card(pods)
+    total = Room.total(booked.values())
+    cards = [replace(card, memory_mib=max(card.memory_mib, booked[card.uuid].memory_mib)) for card in cards]
+    amounts = {
+        MEMORY_RESOURCE: max(sum(card.memory_mib for card in cards), total.memory_mib),
+        COMPUTE_RESOURCE: max(len(cards) * WHOLE_CARD, total.time),
+    }
+    annotations = {INVENTORY: encode_cards(cards), **(notes or {})}
+    if _shows(node, annotations, amounts):
+        return None
+    resources = {name: str(amount) for name, amount in amounts.items()}
+    return {
+        "metadata": {"annotations": annotations},
+        "status": {"capacity": resources, "allocatable": resources},
+    }
+
+
+async def publish(
+    kube: Kube, node: Json, cards: Sequence[Card], pods: Iterable[Json] = (), notes: Notes | None = None
+) -> Json:
+    """Make the node show `cards`, in one write or none, and return it as it now is."""
+    if patch := node_patch(node, cards, pods, notes):
+        return await kube.patch(f"/api/v1/nodes/{node['metadata']['name']}/status", patch)
+    return node
+
+
+def _shows(node: Json, annotations: Notes, amounts: Mapping[str, int]) -> bool:
+    status = node.get("status") or {}
+    return all(annotations_of(node).get(key) == value for key, value in annotations.items()) and all(
+        whole_quantity((status.get(side) or {}).get(name)) == amount
+        for side in ("capacity", "allocatable")
+        for name, amount in amounts.items()
+    )

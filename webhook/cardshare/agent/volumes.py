@@ -1,0 +1,53 @@
+"""The volumes on this node. The kubelet's own directories are the only record of them."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from cardshare.hook import volume
+from cardshare.hook.formats import Limits
+from cardshare.share.names import CSI_DRIVER, MOUNT_PATH, VOLUME
+
+_IN_POD = Path("volumes", "kubernetes.io~csi", VOLUME, "mount")
+
+
+class Volumes:
+    """Each is named by its pod's UID. Every method blocks on the disk."""
+
+    def __init__(self, kubelet_dir: Path) -> None:
+        self.kubelet_dir = kubelet_dir
+        self._pods = kubelet_dir / "pods"
+        self._leases = kubelet_dir / "plugins" / CSI_DRIVER / "leases"
+
+    def path(self, uid: str) -> Path:
+        return self._pods / uid / _IN_POD
+
+    def owner(self, target: str) -> str | None:
+        """The UID of the pod whose volume belongs at `target`; None for any other path."""
+        uid = "".join(Path(target).parts[len(self._pods.parts) :][:1])
+        return uid if uid not in ("", "..") and Path(target) == self.path(uid) else None
+
+    def exists(self, uid: str) -> bool:
+        return volume.is_complete(self.path(uid))
+
+    def usage(self, uid: str) -> volume.Usage | None:
+        return volume.read_usage(self.path(uid))
+
+    def on_card(self, card: str) -> Iterator[str]:
+        """The pods that have been given this card: those whose lease is a link to the card's."""
+        lease = self._leases / card
+        if lease.exists():
+            for pod in self._pods.iterdir():
+                if self.exists(pod.name) and lease.samefile(self.path(pod.name) / volume.LEASE):
+                    yield pod.name
+
+    def create(self, uid: str, card: str, limits: Limits) -> None:
+        volume.lay_out(self.path(uid), limits, lease=self._leases / card, seen_at=Path(MOUNT_PATH))
+
+    def remove(self, uid: str) -> None:
+        """Remove a volume if it is there. A card's lease goes with its last pod, and with it any damage."""
+        if self.path(uid).exists():
+            shutil.rmtree(self.path(uid))
+        for lease in self._leases.glob("*"):
+            if lease.stat().st_nlink == 1:
+                lease.unlink()

@@ -1,0 +1,1 @@
+"""The messages that the agent and the kubelet exchange over gRPC."""
