@@ -1,0 +1,162 @@
+{{/* The labels that pick one component's pods. Takes (list . "webhook"). */}}
+{{- define "cardshare.selector" -}}
+app.kubernetes.io/name: cardshare
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{/* All labels of one component's objects. Takes (list . "webhook"). */}}
+{{- define "cardshare.labels" -}}
+{{- $root := index . 0 -}}
+{{ include "cardshare.selector" . }}
+app.kubernetes.io/instance: {{ $root.Release.Name }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- end }}
+
+{{/* The name, namespace and labels of one component's object. Takes (list . "webhook"). */}}
+{{- define "cardshare.metadata" -}}
+name: cardshare-{{ index . 1 }}
+namespace: {{ (index . 0).Release.Namespace }}
+labels:
+  {{- include "cardshare.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "cardshare.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* The stock scheduler of the cluster's own version, less a vendor's suffix such as -eks-1. */}}
+{{- define "cardshare.schedulerImage" -}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version -}}
+{{- $matching := printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch -}}
+{{ .Values.scheduler.image.repository }}:{{ .Values.scheduler.image.tag | default $matching }}
+{{- end }}
+
+{{/* The file that every server reads with --config: each top-level value that is a setting. */}}
+{{- define "cardshare.settings" -}}
+{{- $settings := omit .Values "global" "image" "imagePullSecrets" "webhook" "scheduler" "agent" "monitoring" -}}
+{{- $extender := printf "system:serviceaccount:%s:cardshare-scheduler" .Release.Namespace -}}
+{{ set $settings "extenderUser" $extender | toYaml }}
+{{- end }}
+
+{{/* As a pod annotation, it restarts the pod when a setting changes. */}}
+{{- define "cardshare.settingsChecksum" -}}
+{{ include "cardshare.settings" . | sha256sum }}
+{{- end }}
+
+{{- define "cardshare.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end }}
+
+{{/*
+What the webhook's and the scheduler's Deployments have in common, down to the pod's spec.
+Takes (list . "webhook").
+*/}}
+{{- define "cardshare.deployment" -}}
+{{- $root := index . 0 -}}
+{{- $component := index . 1 -}}
+{{- $values := get $root.Values $component -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "cardshare.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  strategy:
+    {{- /* On the host's network a new pod may need the port, and so the node, of an old one. */}}
+    rollingUpdate: {maxSurge: 1, maxUnavailable: {{ if $values.hostNetwork }}1{{ else }}0{{ end }}}
+  selector:
+    matchLabels:
+      {{- include "cardshare.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "cardshare.labels" . | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "cardshare.settingsChecksum" $root }}
+        {{- if eq $component "scheduler" }}
+        checksum/profile: {{ include (print $root.Template.BasePath "/scheduler-config.yaml") $root | sha256sum }}
+        {{- end }}
+        {{- with $values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: cardshare-{{ $component }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      # A wish, not a rule, so that a cluster of one node still runs both replicas.
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "cardshare.selector" (list $root $component) | nindent 14 }}
+        {{- end }}
+      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with $root.Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}
+
+{{/*
+The three probes of a container. Takes (list "port name" "HTTP or HTTPS").
+Liveness is patient: a restart does not help a server that is merely busy.
+*/}}
+{{- define "cardshare.probes" -}}
+{{- $where := printf "port: %s, scheme: %s" (index . 0) (index . 1) -}}
+startupProbe:
+  httpGet: {path: /healthz, {{ $where }}}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 90
+livenessProbe:
+  httpGet: {path: /healthz, {{ $where }}}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, {{ $where }}}
+  periodSeconds: 2
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* Lets a drain take one replica at a time. Takes (list . "webhook"). */}}
+{{- define "cardshare.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "cardshare.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "cardshare.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* Grants a role to a component. Takes (list . "webhook" "Role or ClusterRole" "role name"). */}}
+{{- define "cardshare.grant" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 2 }}
+  name: {{ index . 3 }}
+subjects:
+  - kind: ServiceAccount
+    name: cardshare-{{ index . 1 }}
+    namespace: {{ (index . 0).Release.Namespace }}
+{{- end }}

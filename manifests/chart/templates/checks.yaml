@@ -1,0 +1,15 @@
+{{- /* Values that are each valid but cannot work together. This file renders nothing. */ -}}
+{{- if and (has "timeslicing" .Values.dialects) (not .Values.timeSlicing.gpuMem) }}
+{{- fail "the dialect timeslicing needs timeSlicing.gpuMem, a slice's memory, such as 4Gi" }}
+{{- end }}
+{{- with .Values.webhook.tls }}
+{{- if and .secretName (not (or .caBundle .certManagerCertificate)) }}
+{{- fail "webhook.tls.secretName needs webhook.tls.caBundle or webhook.tls.certManagerCertificate, or the API server will not trust the webhook" }}
+{{- end }}
+{{- if and (not .secretName) (or .caBundle .certManagerCertificate) }}
+{{- fail "webhook.tls.caBundle and webhook.tls.certManagerCertificate need webhook.tls.secretName, the Secret with the certificate" }}
+{{- end }}
+{{- if and .caBundle .certManagerCertificate }}
+{{- fail "give webhook.tls.caBundle or webhook.tls.certManagerCertificate, not both" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+{{- $scheduler := list . "scheduler" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "cardshare.metadata" $scheduler | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cardshare-scheduler
+  labels:
+    {{- include "cardshare.labels" $scheduler | nindent 4 }}
+rules:
+  # The extender keeps the books, binds, and wakes waiting pods with an annotation.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+{{- /* The cluster's own two roles follow what the stock scheduler of its version needs. */}}
+{{- range $role := list "cardshare-scheduler" "system:kube-scheduler" "system:volume-scheduler" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ replace "system:" "cardshare-" $role }}
+  labels:
+    {{- include "cardshare.labels" $scheduler | nindent 4 }}
+{{ include "cardshare.grant" (list $ "scheduler" "ClusterRole" $role) }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "cardshare.metadata" $scheduler | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cardshare-scheduler]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "cardshare.metadata" $scheduler | nindent 2 }}
+{{ include "cardshare.grant" (list . "scheduler" "Role" "cardshare-scheduler") }}

@@ -1,0 +1,64 @@
+{{- $webhook := list . "webhook" -}}
+{{- $ownCertificates := not .Values.webhook.tls.secretName -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "cardshare.metadata" $webhook | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cardshare-webhook
+  labels:
+    {{- include "cardshare.labels" $webhook | nindent 4 }}
+rules:
+  # To judge a binding by its pod, and to forecast on a dry run.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  {{- if $ownCertificates }}
+  # To keep caBundle right.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [cardshare]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cardshare-webhook
+  labels:
+    {{- include "cardshare.labels" $webhook | nindent 4 }}
+{{ include "cardshare.grant" (list . "webhook" "ClusterRole" "cardshare-webhook") }}
+{{- if $ownCertificates }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "cardshare.metadata" $webhook | nindent 2 }}
+rules:
+  # RBAC cannot limit a create to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [cardshare-ca]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "cardshare.metadata" $webhook | nindent 2 }}
+{{ include "cardshare.grant" (list . "webhook" "Role" "cardshare-webhook") }}
+{{- end }}

@@ -1,0 +1,5 @@
+"""The one error that the sandbox raises for its user."""
+
+
+class SandboxError(Exception):
+    """The sandbox cannot go on. The message names the cause and is shown as it is."""

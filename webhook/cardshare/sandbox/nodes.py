@@ -1,0 +1,102 @@
+"""Simulated nodes: real Node objects, whose cards are published by the agent's own code and account."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from cardshare.agent.publish import publish
+from cardshare.kube.client import Kube
+from cardshare.placement.cards import Card
+from cardshare.sandbox.api import Api
+from cardshare.sandbox.kubelet import Kubelets
+from cardshare.sandbox.tools import KUBERNETES_VERSION
+from cardshare.share import names
+from cardshare.share.objects import Json
+
+_NODES = "/api/v1/nodes"
+_AT_ONCE = 16
+_CAPACITY = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
+
+
+class SimulatedNode(NamedTuple):
+    name: str
+    cards: Sequence[Card]
+
+
+class Nodes:
+    """Adds, changes and removes nodes while the sandbox runs."""
+
+    def __init__(self, admin: Api, agent: Kube, kubelets: Kubelets) -> None:
+        self._admin = admin
+        self._agent = agent
+        self._kubelets = kubelets
+
+    def add(
+        self, name: str, cards: Sequence[Card] = (), labels: Mapping[str, str] | None = None
+    ) -> SimulatedNode:
+        """Add a Ready node. One with cards is labelled for the agent, unless `labels` says otherwise."""
+        self.add_many({name: cards}, labels)
+        return SimulatedNode(name, cards)
+
+    def add_many(self, nodes: Mapping[str, Sequence[Card]], labels: Mapping[str, str] | None = None) -> None:
+        """Add several nodes side by side."""
+
+        async def add_all() -> None:
+            turns = asyncio.Semaphore(_AT_ONCE)
+
+            async def add_one(name: str) -> None:
+                async with turns:
+                    await self._register(name, nodes[name], labels or {})
+
+            await asyncio.gather(*map(add_one, nodes))
+
+        self._admin.run(add_all())
+
+    def publish(self, name: str, cards: Sequence[Card]) -> None:
+        """Show other cards, as the agent does when one is lost or comes back."""
+        pods = self._admin.get("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")["items"]
+        self._admin.run(publish(self._agent, self._admin.get(f"{_NODES}/{name}"), cards, pods))
+
+    def pause(self, name: str) -> None:
+        """Take the node's kubelet down: its pods no longer start, and deleted ones stay Terminating."""
+        self._kubelets.nodes.discard(name)
+
+    def resume(self, name: str) -> None:
+        """Bring the node's kubelet back."""
+        self._admin.run(self._kubelets.catch_up(name))
+
+    def remove(self, name: str) -> None:
+        """Lose the node. Its pods stay until the pod garbage collector, or the caller, deletes them."""
+        self.pause(name)
+        if self._admin.find(f"{_NODES}/{name}"):
+            self._admin.delete(f"{_NODES}/{name}")
+
+    async def _register(self, name: str, cards: Sequence[Card], labels: Mapping[str, str]) -> None:
+        enabled = {names.ENABLED_LABEL: "true"} if cards else {}
+        node = await self._admin.kube.create(_NODES, _node(name, {**enabled, **labels}))
+        self._kubelets.nodes.add(name)
+        if cards:
+            await publish(self._agent, node, cards)
+        # Every new Node is tainted not-ready, and the controller that lifts the taint is off.
+        await self._admin.kube.patch(f"{_NODES}/{name}", {"spec": {"taints": None}})
+
+
+def _node(name: str, labels: Mapping[str, str]) -> Json:
+    ready = {
+        "type": "Ready",
+        "status": "True",
+        "reason": "Simulated",
+        "message": "no container runs on this node",
+    }
+    return {
+        "metadata": {
+            "name": name,
+            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **labels},
+        },
+        "status": {
+            "capacity": _CAPACITY,
+            "allocatable": _CAPACITY,
+            "conditions": [ready],
+            "nodeInfo": {"kubeletVersion": f"v{KUBERNETES_VERSION}-simulated"},
+        },
+    }
