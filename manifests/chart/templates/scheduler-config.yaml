@@ -1,0 +1,52 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "cardshare.metadata" (list . "scheduler") | nindent 2 }}
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    leaderElection:
+      leaderElect: true
+      resourceName: cardshare-scheduler
+      resourceNamespace: {{ .Release.Namespace | quote }}
+      {{- toYaml .Values.scheduler.leaderElection | nindent 6 }}
+    # A pod that lost a race for a card is tried again soon.
+    podMaxBackoffSeconds: 4
+    profiles:
+      - schedulerName: cardshare
+        # The extender sees only the nodes that the scheduler looked at, and the pod may fit just one.
+        percentageOfNodesToScore: 100
+        plugins:
+          # Preemption does not know of cards, and would evict pods without freeing one.
+          postFilter:
+            disabled: [{name: DefaultPreemption}]
+          # Balancing CPU against memory would outweigh the packing of cards.
+          preScore:
+            disabled: [{name: NodeResourcesBalancedAllocation}]
+          score:
+            disabled: [{name: NodeResourcesBalancedAllocation}]
+        pluginConfig:
+          - name: NodeResourcesFit
+            args:
+              scoringStrategy:
+                type: {{ ternary "LeastAllocated" "MostAllocated" .Values.spread }}
+                resources:
+                  - {name: cardshare/gpu-memory, weight: 1}
+                  - {name: cardshare/gpu-compute, weight: 1}
+          {{- if not .Values.spread }}
+          # Replicas are spread only if they ask for it, with topologySpreadConstraints.
+          - name: PodTopologySpread
+            args:
+              defaultingType: List
+          {{- end }}
+    extenders:
+      - urlPrefix: http://127.0.0.1:{{ .Values.scheduler.extenderPort }}
+        filterVerb: filter
+        bindVerb: bind
+        nodeCacheCapable: true
+        httpTimeout: 30s
+        # The scheduler scores by these but leaves the verdict to the extender, which can say why.
+        managedResources:
+          - {name: cardshare/gpu-memory, ignoredByScheduler: true}
+          - {name: cardshare/gpu-compute, ignoredByScheduler: true}

@@ -1,0 +1,122 @@
+"""What counts as booked, for how long, and what damage costs."""
+
+import pytest
+
+from cardshare.placement.records import Place
+from cardshare.placement.room import Room
+from cardshare.share import names
+from tests.support.books import books_of, bound, live_node, live_pod, place
+from tests.support.pods import pod
+
+CARD = Place("a", "a-0")
+
+
+def booked(books, node="a"):
+    return [card.booked.memory_mib for card in books.node(node).cards]
+
+
+def test_a_terminating_pod_counts_until_it_is_gone():
+    leaving = live_pod("p", 1000, 250, card="a-0", terminating=True)
+    books = books_of(live_node("a", 8000), leaving)
+    assert (books.card(CARD).booked, books.card(CARD).free) == (Room(1000, 250), Room(7000, 750))
+    books.drop_pod(leaving)
+    assert booked(books) == [0]
+
+
+@pytest.mark.parametrize(
+    ("phase", "mib"), [("Running", 1000), ("Unknown", 1000), ("Succeeded", 0), ("Failed", 0)]
+)
+def test_a_finished_pod_books_nothing(phase, mib):
+    running = live_pod("p", 1000, card="a-0")
+    assert booked(books_of(live_node("a", 8000), running, {**running, "status": {"phase": phase}})) == [mib]
+
+
+def test_a_pod_with_no_share_is_not_kept():
+    plain = pod(spec={"nodeName": "a"})
+    plain["metadata"]["uid"] = "plain"
+    books = books_of(live_node("a", 8000), plain)
+    assert (books.booked, books.waiting) == ({}, {})
+
+
+def test_pods_stay_booked_while_their_node_is_away():
+    node = live_node("a", 8000)
+    books = books_of(live_pod("p", 1000, card="a-0"), node)
+    books.drop_node(node)
+    assert books.node("a") is None
+    books.put_node(node)
+    assert booked(books) == [1000]
+
+
+def test_a_status_update_changes_nothing():
+    running = live_pod("p", 1000, card="a-0")
+    books = books_of(live_node("a", 8000), running)
+    before = books.node("a")
+    books.put_pod({**running, "metadata": {**running["metadata"], "resourceVersion": "9"}})
+    books.put_node(live_node("a", 8000))
+    assert books.node("a") is before
+
+
+def test_a_fresh_list_sweeps_the_pods_that_it_lacks():
+    books = books_of(
+        live_node("a", 8000), live_pod("p", 1, card="a-0"), live_pod("q", 2, card="a-0"), live_pod("r", 4)
+    )
+    books.keep_pods({"q"})
+    assert (booked(books), books.waiting) == ([2], {})
+
+
+class TestClaims:
+    @pytest.fixture(autouse=True)
+    def claimed(self):
+        self.obj = live_pod("p", 1000)
+        self.books = books_of(live_node("a", 8000, 8000), self.obj)
+        self.pod = self.books.waiting["p"]
+        self.books.claim(self.pod, CARD)
+
+    def test_a_claim_outlasts_a_list_that_shows_the_pod_unchanged(self):
+        self.books.put_pod(self.obj)
+        assert (booked(self.books), self.books.waiting) == ([1000, 0], {})
+
+    def test_it_ends_when_the_pod_has_changed_without_being_bound(self):
+        self.obj["metadata"]["resourceVersion"] = "2"
+        self.books.put_pod(self.obj)
+        assert (booked(self.books), self.books.waiting["p"].version) == ([0, 0], "2")
+
+    def test_the_bound_pod_replaces_it_and_a_late_refusal_frees_nothing(self):
+        self.books.put_pod(bound(self.obj, "a-1"))
+        self.books.release(self.pod)
+        assert (booked(self.books), self.books.claims) == ([0, 1000], {})
+
+    def test_a_refused_bind_puts_the_pod_back(self):
+        self.books.release(self.pod)
+        assert (booked(self.books), self.books.waiting) == ([0, 0], {"p": self.pod})
+
+
+@pytest.mark.parametrize("cards", ["", " ", "a-7", "b-0", "a-0,a-1", "\x00{"])
+def test_a_pod_whose_card_is_unknown_counts_on_every_card_of_its_node_and_no_other(cards):
+    damaged = live_pod("p", 6000, card="a-0")
+    damaged["metadata"]["annotations"][names.CARDS] = cards
+    books = books_of(live_node("a", 8000, 8000), live_node("b", 8000), damaged)
+    assert (booked(books), booked(books, "b")) == ([6000, 6000], [0])
+    assert [stray.name for stray in books.node("a").strays] == ["p"]
+
+
+def test_damaged_amounts_in_annotations_free_nothing():
+    damaged = live_pod("p", 6000, 500, card="a-0", gpu_request="NaN", gpu_limit="x")
+    damaged["metadata"]["annotations"][names.GPU_MEM] = "0"
+    assert books_of(live_node("a", 8000), damaged).card(CARD).booked == Room(6000, 500)
+
+
+def test_a_damaged_inventory_costs_only_its_node_and_the_pods_are_still_booked_after_repair():
+    books = books_of(live_node("a", 8000), live_node("b", 1000), live_pod("p", 6000, card="a-0"))
+    books.put_node({"metadata": {"name": "a", "annotations": {names.INVENTORY: "{"}}})
+    assert "damaged: it is not JSON" in books.node("a").node.fault
+    assert place(books, live_pod("q", 1000)) == "b-0"
+    books.put_node(live_node("a", 8000))
+    assert booked(books) == [6000]
+
+
+def test_a_node_whose_resources_were_zeroed_takes_no_pods():
+    books = books_of({**live_node("a", 8000), "status": {"allocatable": {names.MEMORY_RESOURCE: "0"}}})
+    assert place(books, live_pod("p", 1)) is None
+    books.put_node({**live_node("a", 8000), "status": {"allocatable": {names.MEMORY_RESOURCE: "8k"}}})
+    assert place(books, live_pod("p", 1)) == "a-0"

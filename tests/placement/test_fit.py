@@ -1,0 +1,91 @@
+"""Amounts, packing and tags."""
+
+import pytest
+
+from cardshare.placement.fit import Reason, obstacles
+from cardshare.placement.room import Room
+from tests.support.books import books_of, demand_for, live_node, live_pod, place
+
+
+def test_every_mib_and_every_thousandth_can_be_booked_and_no_more():
+    books = books_of(live_node("a", 7618))
+    for name, mib, time in [("p", 7000, 330), ("q", 600, 560), ("r", 17, 110)]:
+        assert place(books, live_pod(name, mib, time)) == "a-0"
+    assert place(books, live_pod("time", 1, 1)) is None
+    assert place(books, live_pod("memory", 2)) is None
+    assert place(books, live_pod("last", 1)) == "a-0"
+
+
+def test_limits_are_not_booked():
+    books = books_of(live_node("a", 8000))
+    assert [place(books, live_pod(name, 1, 100, gpu_limit="1")) for name in "pq"] == ["a-0", "a-0"]
+
+
+def test_room_on_two_cards_does_not_add_up():
+    books = books_of(
+        live_node("a", 8000, 8000), live_pod("p", 5000, card="a-0"), live_pod("q", 5000, card="a-1")
+    )
+    assert place(books, live_pod("r", 4000)) is None
+
+
+def test_packing_takes_the_tightest_card_in_use_and_then_the_smallest_whole_one():
+    books = books_of(live_node("a", 16000, 4000, 16000, 16000))
+    books.put_pod(live_pod("p", 8000, card="a-2"))
+    books.put_pod(live_pod("q", 10000, card="a-3"))
+    sizes = [4000, 7000, 3000]
+    assert [place(books, live_pod(f"r{mib}", mib)) for mib in sizes] == ["a-3", "a-2", "a-1"]
+
+
+def test_spread_takes_the_emptiest_card():
+    books = books_of(live_node("a", 8000, 8000))
+    assert [place(books, live_pod(name, 1000), spread=True) for name in "pqrs"] == ["a-0", "a-1"] * 2
+
+
+def test_a_card_with_a_fault_takes_nothing():
+    books = books_of(live_node("a", 8000, 8000, faults={0: "it is lost"}))
+    assert [place(books, live_pod(name, 8000)) for name in "pq"] == ["a-1", None]
+
+
+@pytest.mark.parametrize(
+    ("there", "new", "reasons"),
+    [
+        ({"sched_affinity": "red"}, {"sched_affinity": "red"}, []),
+        ({"sched_affinity": "red"}, {}, []),
+        ({"sched_affinity": "red"}, {"sched_affinity": "pink"}, [Reason.AFFINITY]),
+        ({}, {"sched_affinity": "red"}, [Reason.AFFINITY]),
+        ({"sched_anti_affinity": "green"}, {"sched_anti_affinity": "green"}, [Reason.ANTI_AFFINITY]),
+        ({"sched_anti_affinity": "green"}, {"sched_anti_affinity": "lime"}, []),
+        ({"sched_anti_affinity": "green"}, {}, []),
+        ({"sched_exclusion": "blue"}, {"sched_exclusion": "blue"}, []),
+        ({"sched_exclusion": "blue"}, {"sched_exclusion": "navy"}, [Reason.EXCLUSION]),
+        ({"sched_exclusion": "blue"}, {}, [Reason.EXCLUSION]),
+        ({}, {"sched_exclusion": "blue"}, [Reason.EXCLUSION]),
+    ],
+)
+def test_tags_reach_across_namespaces_and_an_empty_card_always_qualifies(there, new, reasons):
+    books = books_of(live_node("a", 8000, 8000), live_pod("p", 1, card="a-0", namespace="other", **there))
+    demand = demand_for(books, live_pod("q", 1, **new))
+    assert [demand.reasons(card) for card in books.node("a").cards] == [reasons, []]
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_tagged_card_on_any_node_is_preferred_to_an_empty_one_until_it_is_full(spread):
+    red = {"sched_affinity": "red"}
+    books = books_of(live_node("a", 8000), live_node("b", 8000, 8000), live_pod("p", 4000, card="b-1", **red))
+    assert [place(books, live_pod(name, 4000, **red), spread=spread) for name in "qr"] == ["b-1", "a-0"]
+
+
+def test_obstacles_give_the_amounts_the_tag_and_the_pods_in_the_way():
+    books = books_of(
+        live_node("a", 8000),
+        live_pod("busy", 1000, 600, card="a-0"),
+        live_pod("green", 5000, card="a-0", sched_anti_affinity="green"),
+    )
+    demand = demand_for(books, live_pod("new", 3000, 500, sched_anti_affinity="green"))
+    found = obstacles(demand, books.node("a").cards[0])
+    assert [(o.reason, o.name, [pod.name for pod in o.pods]) for o in found] == [
+        (Reason.MEMORY, None, ["busy", "green"]),
+        (Reason.TIME, None, ["busy"]),
+        (Reason.ANTI_AFFINITY, "green", ["green"]),
+    ]
+    assert (found[0].wanted, found[0].available) == (Room(3000, 500), Room(2000, 400))

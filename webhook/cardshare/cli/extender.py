@@ -1,0 +1,64 @@
+"""`cardshare extender`: the scheduler extender, put together."""
+
+import socket
+from typing import Annotated
+
+import typer
+from prometheus_client import REGISTRY
+
+from cardshare.admission.review import MAX_BODY
+from cardshare.cli.options import ConfigOption, ContextOption, KubeconfigOption, load_settings
+from cardshare.kube.books import LiveBooks
+from cardshare.kube.client import connect
+from cardshare.kube.leadership import Leadership
+from cardshare.servers.extender import add_routes
+from cardshare.servers.placer import Placer
+from cardshare.servers.runtime import Server, run
+
+# The verbs ask for no credentials, so they are never offered beyond the scheduler's own pod.
+LOOPBACK = "127.0.0.1"
+
+
+def command(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port, on loopback only.")
+    ] = 8888,
+    ops_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="A second port, for probes and metrics.")
+    ] = None,
+    ops_host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address of --ops-port; empty for every address.")
+    ] = LOOPBACK,
+    namespace: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where the scheduler's Lease is, if not the current one."),
+    ] = None,
+    config: ConfigOption = None,
+    kubeconfig: KubeconfigOption = None,
+    context: ContextOption = None,
+) -> None:
+    """Pick cards for the kube-scheduler beside it: POST /filter and /bind, GET /healthz, /readyz, /metrics.
+
+    The chart runs it beside each scheduler replica.
+
+    Example: cardshare extender --port 8888 --namespace cardshare-system
+    """
+    settings = load_settings(config)
+
+    async def main() -> None:
+        async with connect(kubeconfig, context) as kube:
+            live = LiveBooks(kube, settings)
+            placer = Placer(
+                kube, live, Leadership(kube, live, namespace or kube.namespace, socket.gethostname())
+            )
+            REGISTRY.register(placer.metrics)
+            server = Server(max_body=MAX_BODY)
+            add_routes(server.app, placer)
+            server.background("books", live.run)
+            server.background("waking", placer.keep_waking)
+            server.ready_when("the books", lambda: live.synced)
+            await server.serve(
+                LOOPBACK, port, probes=None if ops_port is None else (ops_host or None, ops_port)
+            )
+
+    run(main())

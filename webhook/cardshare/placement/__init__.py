@@ -1,0 +1,1 @@
+"""Which card a share goes to: pure functions over books derived from the cluster's objects."""

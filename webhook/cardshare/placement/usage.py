@@ -1,0 +1,109 @@
+"""What is booked, held and free on each card of a node."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from cardshare.placement.cards import Card
+from cardshare.placement.groups import Group
+from cardshare.placement.records import GroupKey, Node, Place, Pod
+from cardshare.placement.room import Room
+from cardshare.share.model import WHOLE_CARD
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Room kept for a group's missing members. It is less than they need when no more is left."""
+
+    group: GroupKey
+    room: Room
+
+
+@dataclass(frozen=True, slots=True)
+class CardUsage:
+    """One card. Booked, held and free add up to its size, unless it has shrunk under its pods."""
+
+    place: Place
+    card: Card
+    fault: str | None
+    pods: tuple[Pod, ...]
+    booked: Room
+    holds: tuple[Hold, ...]
+    free: Room
+    affinities: frozenset[str | None]
+    anti_affinities: frozenset[str | None]
+    exclusions: frozenset[str | None]
+
+    @property
+    def size(self) -> Room:
+        return Room(self.card.memory_mib, WHOLE_CARD)
+
+    @property
+    def held(self) -> Room:
+        return Room.total(hold.room for hold in self.holds)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeUsage:
+    """A node's cards at one moment. It never changes; the books make a new one.
+
+    `strays` are booked on the node, but name no card of it: their annotation is damaged, or their card is
+    no longer listed. Any card might be theirs, so they count on every one.
+    """
+
+    node: Node
+    cards: tuple[CardUsage, ...]
+    strays: tuple[Pod, ...]
+
+
+# Most cards have no tags, or no pods; a set of their own for each would be a third of the books.
+_UNTAGGED: dict[frozenset[str | None], frozenset[str | None]] = {
+    tags: tags for tags in (frozenset[str | None](), frozenset[str | None]([None]))
+}
+
+
+def node_usage(node: Node, pods: Iterable[Pod], find_group: Callable[[GroupKey], Group]) -> NodeUsage:
+    on_card: dict[Place | None, list[Pod]] = {Place(node.name, card.uuid): [] for card in node.cards}
+    strays: list[Pod] = []
+    for pod in sorted(pods, key=lambda pod: pod.age):
+        on_card.get(pod.place, strays).append(pod)
+    cards = []
+    for card in node.cards:
+        place = Place(node.name, card.uuid)
+        cards.append(card_usage(place, card, node.fault, (*on_card[place], *strays), find_group))
+    return NodeUsage(node, tuple(cards), tuple(strays))
+
+
+def card_usage(
+    place: Place,
+    card: Card,
+    node_fault: str | None,
+    pods: tuple[Pod, ...],
+    find_group: Callable[[GroupKey], Group],
+) -> CardUsage:
+    shares = [pod.share for pod in pods]
+    booked = Room(sum(share.memory_mib for share in shares), sum(share.request for share in shares))
+    free = Room(card.memory_mib, WHOLE_CARD) - booked
+    holds = []
+    groups = map(find_group, {key for pod in pods if (key := pod.group)})
+    # Oldest first, and never more than is free, so two groups cannot wait for each other's hold.
+    for group in sorted(groups, key=lambda group: group.age):
+        if group.place == place and (room := group.missing_on(place).within(free)):
+            holds.append(Hold(group.key, room))
+            free -= room
+    return CardUsage(
+        place=place,
+        card=card,
+        fault=card.fault or node_fault,
+        pods=pods,
+        booked=booked,
+        holds=tuple(holds),
+        free=free,
+        affinities=_tags(share.affinity for share in shares),
+        anti_affinities=_tags(share.anti_affinity for share in shares),
+        exclusions=_tags(share.exclusion for share in shares),
+    )
+
+
+def _tags(values: Iterable[str | None]) -> frozenset[str | None]:
+    tags = frozenset(values)
+    return _UNTAGGED.get(tags, tags)

@@ -1,0 +1,70 @@
+"""The scheduler extender's verbs, POST /filter and POST /bind, in kube-scheduler's wire format."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import TypeVar
+
+import orjson
+from aiohttp import web
+from prometheus_client import Histogram
+from pydantic import BaseModel, Field, ValidationError
+
+from cardshare.kube.leadership import NotNow
+from cardshare.servers.placer import Placer
+from cardshare.share.objects import Json
+
+Args = TypeVar("Args", bound=BaseModel)
+
+
+class _Metadata(BaseModel):
+    uid: str
+
+
+class _Pod(BaseModel):
+    metadata: _Metadata
+
+
+class _FilterArgs(BaseModel):
+    pod: _Pod = Field(alias="Pod")
+    nodes: list[str] = Field(alias="NodeNames", fail_fast=True)
+
+
+class _BindArgs(BaseModel):
+    uid: str = Field(alias="PodUID")
+    node: str = Field(alias="Node")
+
+
+def add_routes(app: web.Application, placer: Placer) -> None:
+    async def filter_nodes(args: _FilterArgs) -> Json:
+        fitting, failed = await placer.filter(args.pod.metadata.uid, args.nodes)
+        return {"NodeNames": fitting, "FailedAndUnresolvableNodes": failed}
+
+    async def bind(args: _BindArgs) -> Json:
+        await placer.bind(args.uid, args.node)
+        return {}
+
+    timers = placer.metrics.request_seconds
+    app.router.add_post("/filter", partial(_answer, _FilterArgs, filter_nodes, timers.labels("filter")))
+    app.router.add_post("/bind", partial(_answer, _BindArgs, bind, timers.labels("bind")))
+
+
+async def _answer(
+    model: type[Args], verb: Callable[[Args], Awaitable[Json]], timer: Histogram, request: web.Request
+) -> web.Response:
+    """The scheduler reads `Error` only from a 200; a 400 is for a body that it cannot have written."""
+    with timer.time():
+        try:
+            args = model.model_validate_json(await request.read())
+        except ValidationError as error:
+            fault = error.errors(include_input=False)[0]
+            where = ".".join(map(str, fault["loc"])) or "the body"
+            return _reply({"Error": f"{where}: {fault['msg']}"}, HTTPStatus.BAD_REQUEST)
+        try:
+            return _reply(await verb(args))
+        except NotNow as error:
+            return _reply({"Error": str(error)})
+
+
+def _reply(body: Json, status: HTTPStatus = HTTPStatus.OK) -> web.Response:
+    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")

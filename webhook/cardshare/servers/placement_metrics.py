@@ -1,0 +1,102 @@
+"""The extender's metrics. Every label comes from a fixed list, so no cluster makes them many."""
+
+import time
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
+from typing import Literal, get_args
+
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from cardshare.kube.books import LiveBooks
+from cardshare.placement.fit import Reason
+from cardshare.placement.records import Pod
+from cardshare.placement.room import Room
+from cardshare.placement.usage import CardUsage
+from cardshare.placement.waitlist import Waitlist
+from cardshare.quantity import MIB
+from cardshare.share.model import WHOLE_CARD
+
+Outcome = Literal["bound", "no_room", "conflict", "refused", "unknown"]
+
+
+class PlacementMetrics(Collector):
+    """The gauges are read from the books at each scrape, so they cannot disagree with them."""
+
+    def __init__(self, live: LiveBooks, waitlist: Waitlist, clock: Callable[[], float] = time.time) -> None:
+        self._live = live
+        self._waitlist = waitlist
+        self._clock = clock
+        self.request_seconds = Histogram(
+            "cardshare_extender_request_seconds",
+            "Time to answer the scheduler.",
+            ["verb"],
+            buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
+            registry=None,
+        )
+        self._wait_seconds = Histogram(
+            "cardshare_placement_wait_seconds",
+            "Time from a pod's creation, which is known to the second, to its bind.",
+            buckets=(1, 2, 5, 15, 60, 300, 1800, 7200),
+            registry=None,
+        )
+        self._binds = Counter(
+            "cardshare_binds", "Tries to bind, by how they ended.", ["outcome"], registry=None
+        )
+        for outcome in get_args(Outcome):
+            self._binds.labels(outcome)
+
+    def bind_ended(self, outcome: Outcome) -> None:
+        self._binds.labels(outcome).inc()
+
+    def bound(self, pod: Pod) -> None:
+        self.bind_ended("bound")
+        if pod.created:
+            self._wait_seconds.observe(
+                max(self._clock() - datetime.fromisoformat(pod.created).timestamp(), 0)
+            )
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in (self.request_seconds, self._wait_seconds, self._binds):
+            yield from metric.collect()
+        books, reasons = self._live.books, self._waitlist.reasons()
+        yield _gauge("books_synced", "1 while the books follow the cluster.", self._live.synced)
+        yield _gauge("pending_pods", "Share pods with no node, for any cause.", len(books.waiting))
+        by_reason = {reason.value: reasons[reason] for reason in Reason}
+        yield _gauges("waiting_pods", "Pods that this replica found no card for.", "reason", by_reason)
+        yield from _card_gauges([card for usage in books.nodes() for card in usage.cards])
+
+
+def _card_gauges(cards: list[CardUsage]) -> Iterator[Metric]:
+    states = Tally("faulty" if card.fault else "in_use" if card.pods else "empty" for card in cards)
+    counts = {state: states[state] for state in ("empty", "in_use", "faulty")}
+    yield _gauges("cluster_cards", "Cards, by state.", "state", counts)
+
+    healthy = [card for card in cards if not card.fault]
+    rooms = {
+        "booked": Room.total(card.booked for card in cards),
+        "held": Room.total(hold.room for card in healthy for hold in card.holds),
+        "free": Room.total(card.free for card in healthy),
+    }
+    memory = {state: room.memory_mib * MIB for state, room in rooms.items()}
+    yield _gauges("cluster_memory_bytes", "GPU memory on all cards.", "state", memory)
+    times = {state: room.time / WHOLE_CARD for state, room in rooms.items()}
+    yield _gauges("cluster_time_cards", "GPU time on all cards, in cards.", "state", times)
+
+    largest = max((card.free.memory_mib for card in healthy), default=0)
+    yield _gauge("largest_free_memory_bytes", "The most memory free on one card.", largest * MIB)
+    scattered = sum(card.free.memory_mib for card in healthy if card.pods) / max(rooms["free"].memory_mib, 1)
+    yield _gauge("fragmentation_ratio", "The part of the free memory that is on cards in use.", scattered)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"cardshare_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"cardshare_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

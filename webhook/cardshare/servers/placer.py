@@ -1,0 +1,134 @@
+"""What the extender does: filter nodes, bind pods, and wake the pods that would fit by now."""
+
+import asyncio
+import logging
+from http import HTTPStatus
+
+from cardshare.kube import binding
+from cardshare.kube.backoff import Backoff
+from cardshare.kube.books import LiveBooks
+from cardshare.kube.client import ApiError, Kube, KubeError
+from cardshare.kube.leadership import Leadership, NotNow
+from cardshare.placement.fit import choose_card, demand_of, fitting_nodes
+from cardshare.placement.reasons import refusal
+from cardshare.placement.records import Place, Pod
+from cardshare.placement.waitlist import Waitlist
+from cardshare.servers.placement_metrics import PlacementMetrics
+
+log = logging.getLogger(__name__)
+
+# The scheduler's own retry comes within about 0.1 s, and mostly makes ours needless.
+_WAKE_SECONDS = 0.25
+# The scheduler tries no other pod meanwhile, and this one may have been deleted.
+_WATCH_LAG_SECONDS = 1.0
+_BIND_TRIES = 3
+
+
+class Placer:
+    """Grants cards only to pods that the watch has shown, so that the watch is sure to end each claim."""
+
+    def __init__(self, kube: Kube, live: LiveBooks, leadership: Leadership) -> None:
+        self._kube = kube
+        self._live = live
+        self._books = live.books
+        self._leadership = leadership
+        self._waitlist = Waitlist(live.books)
+        self.metrics = PlacementMetrics(live, self._waitlist)
+
+    async def filter(self, uid: str, nodes: list[str]) -> tuple[list[str], dict[str, str]]:
+        """The nodes that have a card for the pod or, if there is none, each node's reason. Raises NotNow."""
+        pod = await self._waiting_pod(uid)
+        demand = demand_of(self._books, pod)
+        if fitting := fitting_nodes(self._books, demand, nodes):
+            self._waitlist.discard(pod)
+            return fitting, {}
+        reason, by_node = refusal(self._books, demand, nodes)
+        self._waitlist.refused(demand, nodes, reason)
+        return [], by_node
+
+    async def bind(self, uid: str, node: str) -> None:
+        """Bind the pod to the best card of the node. Raises NotNow."""
+        for _ in range(_BIND_TRIES):
+            pod = await self._waiting_pod(uid)
+            if await self._send(pod, self._claim(pod, node)):
+                return
+        raise NotNow("the pod keeps changing while it is being bound")
+
+    async def keep_waking(self) -> None:
+        """Runs for ever. It starts with every waiting pod, since an earlier process may have refused it."""
+        await self._live.until(lambda: self._live.synced, None)
+        for pod in self._books.waiting.values():
+            self._waitlist.add(pod)
+        backoff = Backoff()
+        while True:
+            await asyncio.sleep(_WAKE_SECONDS)
+            if all([await self._wake(pod) for pod in self._waitlist.due()]):
+                backoff.reset()
+            else:
+                await backoff.wait()
+
+    async def _waiting_pod(self, uid: str) -> Pod:
+        waiting = self._books.waiting
+        await self._leadership.confirm()
+        if uid not in waiting:
+            await self._live.until(lambda: uid in waiting, _WATCH_LAG_SECONDS)
+            await self._leadership.confirm()
+        if uid in waiting:
+            return waiting[uid]
+        if uid in self._books.claims:
+            raise NotNow("the API server has not yet said how the pod's last bind ended")
+        if uid in self._books.booked:
+            raise NotNow("the pod is bound already")
+        raise NotNow("cardshare has not yet seen this pod wait for a share")
+
+    def _claim(self, pod: Pod, node: str) -> Place:
+        """Checks and claims with no `await` between, which is what makes `bind` the arbiter."""
+        demand, usage = demand_of(self._books, pod), self._books.node(node)
+        card = choose_card(demand, usage, spread=self._books.settings.spread) if usage else None
+        if card is None:
+            self.metrics.bind_ended("no_room")
+            raise NotNow("another pod took the room first; the pod will be tried again")
+        self._books.claim(pod, card.place)
+        return card.place
+
+    async def _send(self, pod: Pod, place: Place) -> bool:
+        """False if the pod had changed. Unless the bind was plainly refused, the watch ends the claim."""
+        about = {"pod": f"{pod.namespace}/{pod.name}", "node": place.node, "card": place.card}
+        try:
+            await binding.bind(self._kube, pod, place, self._books.settings)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
+                self.metrics.bind_ended("conflict")
+                return False
+            log.warning("bind failed", extra={**about, "error": str(error)})
+            if _did_nothing(error):
+                self.metrics.bind_ended("refused")
+                self._books.release(pod)
+            else:
+                self.metrics.bind_ended("unknown")
+                self._waitlist.add(pod)
+            raise NotNow(str(error)) from error
+        self.metrics.bound(pod)
+        log.info("bound", extra=about)
+        return True
+
+    async def _wake(self, pod: Pod) -> bool:
+        try:
+            await binding.wake(self._kube, pod)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND:
+                return True
+            log.warning(
+                "cannot wake a pod", extra={"pod": f"{pod.namespace}/{pod.name}", "error": str(error)}
+            )
+            self._waitlist.add(pod)
+            return False
+        return True
+
+
+def _did_nothing(error: KubeError) -> bool:
+    return (
+        isinstance(error, ApiError)
+        and error.status < HTTPStatus.INTERNAL_SERVER_ERROR
+        and error.status != HTTPStatus.REQUEST_TIMEOUT
+    )
