@@ -1,0 +1,101 @@
+"""Bars, wrapped lines and amounts for the terminal. Colour only repeats what the characters say."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from cardshare.files.documents import printable
+from cardshare.share.amounts import format_time
+from cardshare.share.model import WHOLE_CARD
+from cardshare.share.objects import Json
+
+STYLES = {"booked": "cyan", "held": "yellow", "free": "green"}
+_BLOCKS = {"booked": "█", "held": "▒", "free": "·"}
+_ASCII_BLOCKS = {"booked": "#", "held": "+", "free": "."}
+_TAGS = {"affinity": "affinity", "antiAffinity": "anti-affinity", "exclusion": "exclusion"}
+_BAR_CELLS = 20
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: int = 80
+    ascii_only: bool = False
+
+    def lines(self, text: str, indent: int = 0, style: str = "", hang: int = 2) -> Iterator[Text]:
+        """Any text, made harmless and wrapped between words, so that a name can still be copied."""
+        safe = printable(text)
+        for line in textwrap.wrap(
+            safe.encode("ascii", "backslashreplace").decode() if self.ascii_only else safe,
+            max(self.width, 40),
+            initial_indent=" " * indent,
+            subsequent_indent=" " * (indent + hang),
+            break_long_words=False,
+            break_on_hyphens=False,
+        ):
+            yield Text(line, style)
+
+    def bar(self, amounts: Json, cells: int = _BAR_CELLS) -> Text:
+        """Any amount above zero shows. Blank is room that takes no new pods."""
+        parts = [amounts[state] for state in STYLES]
+        widths = _apportion([*parts, max(amounts["total"] - sum(parts), 0)], cells)
+        blocks = _ASCII_BLOCKS if self.ascii_only else _BLOCKS
+        drawn = [(blocks[state] * width, STYLES[state]) for state, width in zip(STYLES, widths, strict=False)]
+        return Text.assemble(*drawn, " " * widths[-1])
+
+    def gauges(self, entry: Json) -> Iterator[Text]:
+        """The memory and the time of a card, or of many together."""
+        memory, time = entry["memoryMiB"], entry["timeMilli"]
+        shift, unit = (0, "MiB") if memory["total"] < 1_000_000 else (10, "GiB")
+        rows = (
+            ("memory", memory, {state: f"{memory[state] >> shift} {unit}" for state in STYLES}),
+            ("time", time, {state: format_time(time[state]) for state in STYLES}),
+        )
+        for label, amounts, texts in rows:
+            figures = [(f"{texts[s]:>11} {s}", STYLES[s] if amounts[s] else "dim") for s in STYLES]
+            yield Text.assemble(f"  {label:<7}", self.bar(amounts), *figures)
+
+    def card(self, node: str, card: Json) -> Iterator[Text]:
+        title = f"{node} card {card['index']}"
+        details = f"{card['model']}, {card['memoryMiB']['total']} MiB, {card['uuid'][:12]}"
+        for line in self.lines(f"{title}  {details}"):
+            line.highlight_words([title], "bold")
+            yield line
+        if card["fault"]:
+            yield from self.lines(f"takes no new pods: {card['fault']}", 2, "red")
+        yield from self.gauges(card)
+
+    def pods(self, pods: Sequence[Json], indent: int = 2) -> Iterator[Text]:
+        width = min(max((len(full_name(pod)) for pod in pods), default=0), 36)
+        for pod in pods:
+            yield from self.lines(f"{full_name(pod):<{width}}  {share_text(pod)}", indent, hang=4)
+
+
+def full_name(entry: Json) -> str:
+    return f"{entry['namespace']}/{entry['name']}"
+
+
+def room_text(entry: Json) -> str:
+    time = f", time {format_time(entry['timeMilli'])}" if entry["timeMilli"] else ""
+    return f"{entry['memoryMiB']} MiB{time}"
+
+
+def share_text(pod: Json) -> str:
+    parts = [room_text(pod)]
+    if pod["timeLimitMilli"] < WHOLE_CARD:
+        parts.append(f"limit {format_time(pod['timeLimitMilli'])}")
+    parts += [f"{label} {pod[key]}" for key, label in {"group": "group", **_TAGS}.items() if pod[key]]
+    return ", ".join(parts) + (" (terminating)" if pod["terminating"] else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _apportion(parts: Iterable[int], cells: int) -> list[int]:
+    amounts = list(parts)
+    total = sum(amounts) or 1
+    widths = [max(round(amount * cells / total), 1) if amount else 0 for amount in amounts]
+    widths[widths.index(max(widths)) if any(widths) else -1] += cells - sum(widths)
+    return widths

@@ -1,0 +1,61 @@
+"""What `status` and `why` have in common: their options, their look at the cluster, and their output."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from enum import StrEnum
+from http import HTTPStatus
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from cardshare.cli.layout import Layout
+from cardshare.cli.options import fail
+from cardshare.kube.books import load_books
+from cardshare.kube.client import ApiError, Kube, KubeError, connect
+from cardshare.kube.installation import installed_settings
+from cardshare.placement.books import Books
+from cardshare.settings import Settings
+from cardshare.share.objects import Json
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+OutputOption = Annotated[Output, typer.Option("--output", "-o", help="JSON is whole, and has a version.")]
+
+
+def look(kubeconfig: Path | None, context: str | None, question: Callable[[Kube], Awaitable[Json]]) -> Json:
+    """Ask the cluster. If it cannot answer, the command ends with the cause."""
+
+    async def ask() -> Json:
+        async with connect(kubeconfig, context) as kube:
+            return await question(kube)
+
+    try:
+        return asyncio.run(ask())
+    except KubeError as error:
+        forbidden = isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN
+        needed = "; the books need the right to list pods, nodes and statefulsets in the whole cluster"
+        fail(f"{error}{needed if forbidden else ''}", 1)
+
+
+async def current_books(kube: Kube) -> Books:
+    settings = await installed_settings(kube)
+    if settings is None:
+        typer.echo("cardshare: cannot read the installation's settings; assuming the defaults", err=True)
+    return await load_books(kube, settings or Settings())
+
+
+def show(answer: Json, output: Output, draw: Callable[[Json, Layout], Iterable[Text]]) -> None:
+    if output is Output.JSON:
+        typer.echo(json.dumps(answer, indent=2))
+        return
+    console = Console()
+    layout = Layout(console.width if console.is_terminal else 80, ascii_only=console.options.ascii_only)
+    console.print(Text("\n").join(draw(answer, layout)), soft_wrap=True)

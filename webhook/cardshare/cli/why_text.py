@@ -1,0 +1,138 @@
+"""`why` for people."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from cardshare.cli.layout import Layout, counted, full_name, share_text
+from cardshare.placement.reasons import some_names
+from cardshare.share.amounts import format_time
+from cardshare.share.names import ENABLED_LABEL
+from cardshare.share.objects import Json
+
+_CARDS_FOR_A_REASON = 3
+_UNBOOKED = {
+    "ended": "has ended, or is being deleted, and books nothing.",
+    "no_share": "asks for no share, so cardshare leaves it alone.",
+    "not_injected": (
+        "has share annotations but never passed the webhook, so it has no card of ours and no cap."
+        " Create it again."
+    ),
+}
+_HOOK = {
+    "in_force": ("The hook is in force: the pod has used the GPU through it.", "green"),
+    "not_used_yet": (
+        "The hook is in place, but nothing has used the GPU through it yet. If the pod does use the GPU,"
+        " it is not capped: its image may ignore /etc/ld.so.preload, as musl and Nix images do.",
+        "yellow",
+    ),
+    "unknown": (
+        "Whether the hook is in force is unknown: the node's agent has not reported on it.",
+        "yellow",
+    ),
+}
+
+
+def draw_why(answer: Json, layout: Layout) -> Iterator[Text]:
+    if answer["kind"] != "Pod":
+        yield from _workload(answer, layout)
+    elif answer["state"] == "waiting":
+        yield from _waiting(answer, layout)
+    elif answer["state"] == "booked":
+        yield from _booked(answer, layout)
+    else:
+        yield from layout.lines(f"{full_name(answer)} {_UNBOOKED[answer['state']]}", hang=0)
+
+
+def _section(title: str) -> Iterator[Text]:
+    yield Text()
+    yield Text(title, "bold")
+
+
+def _workload(answer: Json, layout: Layout) -> Iterator[Text]:
+    pods, wanted = answer["pods"], answer["replicas"]
+    has = counted(len(pods), "pod") if pods else "no pods"
+    title = f"{answer['kind']} {full_name(answer)} has {has}"
+    title += "" if wanted in (None, len(pods) or None) else f" and wants {wanted}"
+    yield from layout.lines(title, style="bold")
+    if answer["waiting"]:
+        yield from layout.lines(f"waiting: {some_names(answer['waiting'])}", 2)
+    if answer["refusal"]:
+        yield from _section("Its controller reports")
+        yield from layout.lines(answer["refusal"], 2, "red", hang=0)
+    elif wanted and not pods:
+        yield Text("  Its controller has reported no refusal yet.")
+    if answer["pod"]:
+        yield Text()
+        yield from draw_why(answer["pod"], layout)
+
+
+def _booked(answer: Json, layout: Layout) -> Iterator[Text]:
+    card = answer["card"]
+    yield from layout.lines(f"{full_name(answer)} is {answer['phase']} on {answer['node']}", style="bold")
+    yield from layout.lines(f"share: {share_text(answer['share'])}", 2)
+    yield from layout.lines(f"card:  {answer['uuid'] or 'none was written in its binding'}", 2)
+    if answer["warning"]:
+        yield from layout.lines(f"It has not started: {answer['warning']}", 2, "red")
+    words, style = _HOOK[answer["hook"]]
+    yield from layout.lines(words, 2, style, hang=0)
+    yield Text()
+    if card is None:
+        yield from layout.lines("The node does not list that card. Delete the pod to move it.", style="red")
+        return
+    yield from layout.card(answer["node"], card)
+    yield from _section("Neighbours")
+    yield from layout.pods(card["pods"]) if card["pods"] else [Text("  none")]
+
+
+def _waiting(answer: Json, layout: Layout) -> Iterator[Text]:
+    yield from layout.lines(f"{full_name(answer)} waits", style="bold")
+    yield from layout.lines(f"share: {share_text(answer['share'])}", 2)
+    if answer["fits"]:
+        yield from _waiting_for_the_scheduler(answer, layout)
+    elif not answer["ruledOut"]:
+        yield from layout.lines(f"No node has shared cards. Label GPU nodes {ENABLED_LABEL}=true.", 2, "red")
+    else:
+        yield from _section("What rules out each card")
+        for cause in answer["ruledOut"]:
+            yield from _cause(cause, layout)
+        yield from _section("What would let it run" + (" (any one)" if len(answer["changes"]) > 1 else ""))
+        for change in answer["changes"]:
+            yield from layout.lines(f"- {change['message']}", 2, "green")
+        if not answer["changes"]:
+            yield from layout.lines("No small change would: it needs another card.", 2)
+
+
+def _waiting_for_the_scheduler(answer: Json, layout: Layout) -> Iterator[Text]:
+    fits = answer["fits"]
+    example = f"{fits[0]['node']} card {fits[0]['card']}"
+    yield from layout.lines(f"It is not short of a card: it fits {len(fits)}, such as {example}.", 2)
+    yield from _section("The scheduler's last word")
+    silent = "None yet. If that lasts, the scheduler is not running: try `cardshare doctor`."
+    yield from layout.lines(answer["scheduler"] or silent, 2, hang=0)
+
+
+def _cause(cause: Json, layout: Layout) -> Iterator[Text]:
+    yield from layout.lines(cause["message"], 2, "red")
+    if cause["reason"] == "group_elsewhere":
+        return
+    cards = cause["cards"]
+    for card in cards[:_CARDS_FOR_A_REASON]:
+        details = "; ".join(_details(cause["reason"], card))
+        yield from layout.lines(f"{card['node']} card {card['card']}{details and ': '}{details}", 4)
+    if len(cards) > _CARDS_FOR_A_REASON:
+        yield Text(f"    and {len(cards) - _CARDS_FOR_A_REASON} more; -o json lists all", "dim")
+
+
+def _details(reason: str, card: Json) -> Iterator[str]:
+    if reason in ("node", "card_fault", "card_too_small"):
+        return
+    yield f"{card['availableMemoryMiB']} MiB and time {format_time(card['availableTimeMilli'])} free"
+    if card["heldFor"]:
+        yield f"room held for group {some_names(card['heldFor'])}"
+    if card["pods"]:
+        yield f"in the way: {some_names(card['pods'])}"
+    if "exclusion" in card["reasons"] and card["exclusions"]:
+        yield f"exclusion {some_names(card['exclusions'])}"
+    if more := card["reasons"][1:]:
+        yield f"also ruled out by {', '.join(more).replace('_', ' ')}"

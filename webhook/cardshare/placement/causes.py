@@ -1,0 +1,48 @@
+"""What rules out a set of cards, grouped by reason, in the words of the scheduler's events."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cardshare.placement.fit import Demand, Reason
+from cardshare.placement.reasons import card_phrase, card_phrases
+from cardshare.placement.usage import CardUsage
+from cardshare.share.objects import quote
+
+
+class Cause(NamedTuple):
+    """The cards that one reason rules out. `phrase` completes "the card ..."."""
+
+    reason: Reason
+    phrase: str
+    cards: list[CardUsage]
+
+    def __str__(self) -> str:
+        return f"{each_card(len(self.cards))} {self.phrase}"
+
+
+def each_card(count: int) -> str:
+    return "1 card" if count == 1 else f"each of {count} cards"
+
+
+def causes(demand: Demand, cards: Sequence[CardUsage]) -> list[Cause]:
+    """Each card that does not fit, under its main reason. The commonest comes first."""
+    phrases = card_phrases(demand, list(cards)) | {
+        Reason.GROUP_ELSEWHERE: f"is not the card of shared_device {quote(demand.share.group)}",
+        Reason.UNKNOWN_PLAN: "is not tried while the pod's StatefulSet is missing",
+    }
+    grouped: dict[tuple[Reason, str], list[CardUsage]] = {}
+    for card in cards:
+        if reasons := demand.reasons(card):
+            grouped.setdefault((reasons[0], card_phrase(reasons[0], card, phrases)), []).append(card)
+    found = [Cause(reason, phrase, ruled_out) for (reason, phrase), ruled_out in grouped.items()]
+    return sorted(found, key=lambda cause: (cause.reason is Reason.GROUP_ELSEWHERE, -len(cause.cards)))
+
+
+def main_cause(demand: Demand, cards: Sequence[CardUsage]) -> str:
+    """In one phrase, why a pod fits none of the cards that are open to it."""
+    if demand.anchor:
+        its_card = causes(demand, [card for card in cards if card.place == demand.anchor])
+        phrase = its_card[0].phrase if its_card else "is not open to the pod"
+        return f"the card of shared_device {quote(demand.share.group)} {phrase}"
+    found = causes(demand, cards)
+    return str(found[0]) if found else "no card is open to the pod"

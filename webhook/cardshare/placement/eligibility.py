@@ -1,0 +1,79 @@
+"""Which nodes a pod may use at all. The stock scheduler decides that; this retells its commonest rules.
+
+Without it, a forecast or an explanation would offer cards that the pod's selector or a taint rules out.
+"""
+
+from typing import NamedTuple
+
+from cardshare.share.names import NVIDIA_RESOURCE
+from cardshare.share.objects import Json, quote
+
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+_TAINT_WORDS = {
+    _CORDON["key"]: "is cordoned",
+    "node.kubernetes.io/not-ready": "is not ready",
+    "node.kubernetes.io/unreachable": "is not ready",
+}
+
+
+class Traits(NamedTuple):
+    """What selectors and tolerations see of a node."""
+
+    name: str
+    labels: dict[str, str]
+    taints: list[Json]
+
+    @classmethod
+    def of(cls, node: Json) -> "Traits":
+        metadata, spec = node["metadata"], node.get("spec") or {}
+        taints = ([_CORDON] if spec.get("unschedulable") else []) + (spec.get("taints") or [])
+        # Every share pod is given a toleration for NVIDIA's taint.
+        barring = [t for t in taints if t["effect"] != "PreferNoSchedule" and t["key"] != NVIDIA_RESOURCE]
+        return cls(metadata["name"], metadata.get("labels") or {}, barring)
+
+    def unselected(self, spec: Json) -> str | None:
+        """Why a pod with this spec does not want the node, to complete "the node ..."."""
+        for key, value in (spec.get("nodeSelector") or {}).items():
+            if self.labels.get(key) != value:
+                return f"lacks the label {quote(f'{key}={value}')} of the pod's nodeSelector"
+        affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+        required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+        if required and not any(map(self._matches, required.get("nodeSelectorTerms") or ())):
+            return "does not match the pod's node affinity"
+        return None
+
+    def barred(self, spec: Json) -> str | None:
+        """Why a pod with this spec will not go to the node, in the same form; None if it may."""
+        if reason := self.unselected(spec):
+            return reason
+        for taint in self.taints:
+            if not any(_tolerates(toleration, taint) for toleration in spec.get("tolerations") or ()):
+                return _TAINT_WORDS.get(taint["key"]) or f"has the untolerated taint {quote(taint['key'])}"
+        return None
+
+    def _matches(self, term: Json) -> bool:
+        sources = {"matchExpressions": self.labels, "matchFields": {"metadata.name": self.name}}
+        met = [_meets(rule, values) for key, values in sources.items() for rule in term.get(key) or ()]
+        return bool(met) and all(met)
+
+
+def _meets(rule: Json, labels: dict[str, str]) -> bool:
+    actual, values = labels.get(rule["key"]), rule.get("values") or []
+    operator: str = rule["operator"]
+    if operator in ("In", "NotIn"):
+        return (actual in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (actual is not None) == (operator == "Exists")
+    try:
+        difference = int(actual or "") - int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0
+
+
+def _tolerates(toleration: Json, taint: Json) -> bool:
+    if any(toleration.get(field) not in (None, "", taint[field]) for field in ("key", "effect")):
+        return False
+    return toleration.get("operator") == "Exists" or bool(
+        toleration.get("value", "") == taint.get("value", "")
+    )

@@ -1,0 +1,95 @@
+"""What the webhook knows of the cluster: a pod on request, and enough from watches to forecast."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+from urllib.parse import quote as url_quote
+
+from cardshare.kube.books import LiveBooks
+from cardshare.kube.client import Kube, KubeError
+from cardshare.kube.watch import Change, watch
+from cardshare.placement.eligibility import Traits
+from cardshare.placement.forecast import Forecast, OutOfTime
+from cardshare.settings import Settings
+from cardshare.share.model import Share
+from cardshare.share.names import INVENTORY
+from cardshare.share.objects import Json, annotations_of, quote
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+FORECAST_CPU_SECONDS = 0.1
+_POD_SECONDS = 3  # well inside the time that the API server gives a webhook
+
+
+class _Mirror(Generic[T]):
+    """What `read` keeps of each object of a cluster-wide kind, by name. It gives None to keep nothing."""
+
+    def __init__(self, path: str, read: Callable[[Json], T | None]) -> None:
+        self.items: dict[str, T] = {}
+        self.synced = False
+        self._path = path
+        self._read = read
+
+    async def follow(self, kube: Kube) -> None:
+        async for change, obj in watch(kube, self._path):
+            if change in (Change.SYNCED, Change.STALE):
+                self.synced = change is Change.SYNCED
+            elif change is Change.PUT and (kept := self._read(obj)) is not None:
+                self.items[obj["metadata"]["name"]] = kept
+            else:
+                self.items.pop(obj["metadata"]["name"], None)
+
+
+class LiveView:
+    """The webhook's `ClusterView`. Forecasts need `run` to be running, but readiness never depends on it."""
+
+    def __init__(self, kube: Kube, settings: Settings) -> None:
+        self._kube = kube
+        self._settings = settings
+        self._live = LiveBooks(kube, settings)
+        self._nodes = _Mirror("/api/v1/nodes", _gpu_node_traits)
+        self._runtime_classes = _Mirror("/apis/node.k8s.io/v1/runtimeclasses", lambda _: True)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._live.run())
+            tasks.create_task(self._nodes.follow(self._kube))
+            tasks.create_task(self._runtime_classes.follow(self._kube))
+
+    async def pod(self, namespace: str, name: str) -> Json | None:
+        """Read afresh, because a Binding can follow its pod faster than any watch. None if it cannot be."""
+        path = f"/api/v1/namespaces/{url_quote(namespace, safe='')}/pods/{url_quote(name, safe='')}"
+        try:
+            return await asyncio.wait_for(self._kube.find(path), _POD_SECONDS)
+        except (KubeError, TimeoutError) as error:
+            log.warning("cannot read a binding's pod", extra={"path": path, "error": str(error)})
+            return None
+
+    def forecast(self, obj: Json, share: Share, namespace: str) -> list[str]:
+        """Silence means that everything fits, so having no forecast is said aloud."""
+        if not (self._live.synced and self._nodes.synced and self._runtime_classes.synced):
+            return ["no forecast: the webhook has not caught up with the cluster; try again"]
+        deadline = time.thread_time() + FORECAST_CPU_SECONDS
+        forecast = Forecast(self._live.books, obj, share, namespace, lambda: time.thread_time() > deadline)
+        try:
+            warnings = forecast.warnings(self._nodes.items)
+        except OutOfTime:
+            warnings = ["no forecast: it took too long; try again, or see `cardshare status`"]
+        return warnings + self._runtime_class_warnings(forecast.spec)
+
+    def _runtime_class_warnings(self, spec: Json) -> list[str]:
+        name = spec.get("runtimeClassName") or self._settings.runtime_class_name
+        if not name or name in self._runtime_classes.items:
+            return []
+        return [
+            f"the RuntimeClass {quote(name)} is missing, so the API server will refuse the pods; "
+            "create it, or change runtimeClassName"
+        ]
+
+
+def _gpu_node_traits(node: Json) -> Traits | None:
+    return Traits.of(node) if INVENTORY in annotations_of(node) else None
