@@ -2,6 +2,7 @@
 
 from cardshare.agent.names import CORDON, XID
 from cardshare.quantity import whole_quantity
+from cardshare.share.dialects import gpushare
 from cardshare.share.names import ENABLED_LABEL, NVIDIA_RESOURCES
 from cardshare.share.objects import Json, containers_of, is_finished, resource_entries
 
@@ -38,7 +39,7 @@ _FIXES = {
 
 # These leave the card itself sound, so a pod that is already bound to it may start.
 _ONLY_FOR_NEW_PODS = (CORDONED, RIVAL_PLUGIN, RIVAL_PODS, STOPPED)
-_RIVAL_RESOURCES = (*NVIDIA_RESOURCES, "aliyun.com/gpu-mem")
+_RIVAL_RESOURCES = (*NVIDIA_RESOURCES, gpushare.RESOURCE)
 
 
 def fix_for(fault: str, node: str, card: str) -> str:

@@ -1,0 +1,22 @@
+"""The doctor's whole round."""
+
+from cardshare.doctor import control, nodes
+from cardshare.doctor.findings import Finding
+from cardshare.doctor.survey import Survey
+
+Report = dict[str, list[Finding]]
+
+_CHECKS = {
+    "webhook": control.check_webhook,
+    "certificates": control.check_certificates,
+    "scheduler": control.check_scheduler,
+    "runtime class": nodes.check_runtime_class,
+    "agents": nodes.check_agents,
+    "cards": nodes.check_cards,
+    "device plugins": nodes.check_device_plugins,
+}
+
+
+def examine(survey: Survey) -> Report:
+    """Every check's findings, by the check's name."""
+    return {name: list(check(survey)) for name, check in _CHECKS.items()}

@@ -1,0 +1,42 @@
+"""Why one of cardshare's own pods is not ready."""
+
+from cardshare.doctor.findings import Finding, fault
+from cardshare.doctor.survey import Survey
+from cardshare.share.objects import Json
+
+REINSTALL = "put it back: helm upgrade cardshare manifests/chart -n {} --reuse-values"
+
+_PULL_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+
+
+def missing(survey: Survey, what: str) -> Finding:
+    return fault(f"{what} is missing", REINSTALL.format(survey.namespace))
+
+
+def is_ready(pod: Json) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions") or ())
+
+
+def diagnose(survey: Survey, pod: Json) -> tuple[str, str]:
+    """What holds the pod back, in words that fit any pod with that trouble, and the fix."""
+    name = pod["metadata"]["name"]
+    describe = f"the cause is in: {survey.kubectl(f'describe pod {name}')}"
+    if not pod["spec"].get("nodeName"):
+        return "it fits on no node", describe
+    for status in pod["status"].get("containerStatuses") or ():
+        if status["ready"]:
+            continue
+        waiting = (status["state"].get("waiting") or {}).get("reason")
+        if waiting in _PULL_REASONS:
+            value = "scheduler.image" if status["name"] == "scheduler" else "image"
+            return (
+                f"the image {status['image']} cannot be pulled",
+                f"push it where the nodes can reach it, and set the values {value}.repository, "
+                f"{value}.tag and imagePullSecrets",
+            )
+        logs = survey.kubectl(f"logs {name} -c {status['name']}")
+        if waiting == "CrashLoopBackOff" or "terminated" in status["state"]:
+            return f"the container {status['name']} keeps ending", f"the cause is in: {logs} --previous"
+        if "running" in status["state"]:
+            return f"the container {status['name']} runs, but is not ready", f"the cause is in: {logs}"
+    return "it has not started", describe

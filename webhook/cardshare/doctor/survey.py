@@ -1,0 +1,152 @@
+"""Reads everything that the checks look at, once, so that they need no I/O."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import datetime
+
+import yaml
+from pydantic import ValidationError
+
+from cardshare.kube.client import ApiError, Kube
+from cardshare.kube.times import Clock, utc_now
+from cardshare.settings import Settings
+from cardshare.share import names
+from cardshare.share.objects import Json, is_finished
+from cardshare.tls.keeper import CONFIGURATION, CONFIGURATION_KINDS
+
+_SETTINGS = "cardshare-settings"
+_USUAL_NAMESPACE = "cardshare-system"
+_COMPONENT = "app.kubernetes.io/component"
+
+
+class NotInstalled(Exception):
+    """There is nothing to check, or it cannot be read. The text is fit to show to a user."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`workloads` are by component; `trial` is a share pod as a dry run admitted it, or the refusal."""
+
+    now: datetime
+    namespace: str
+    settings: Settings
+    version: Json
+    configurations: list[Json | None]
+    trial: Json | ApiError
+    workloads: dict[str, Json | None]
+    own_pods: list[Json]
+    share_pods: list[Json]
+    nodes: list[Json]
+    lease: Json | None
+    csi_driver: Json | None
+    runtime_class: Json | None
+    tls_secret: Json | None
+
+    def pods_of(self, component: str) -> list[Json]:
+        """The component's pods that are not on their way out."""
+        return [
+            pod
+            for pod in self.own_pods
+            if pod["metadata"]["labels"].get(_COMPONENT) == component
+            and "deletionTimestamp" not in pod["metadata"]
+            and not is_finished(pod)
+        ]
+
+    def kubectl(self, words: str) -> str:
+        """A command for a fix."""
+        return f"kubectl -n {self.namespace} {words}"
+
+
+async def take_survey(kube: Kube, clock: Clock = utc_now) -> Survey:
+    configurations = [await kube.find(f"{kind}/{CONFIGURATION}") for kind in CONFIGURATION_KINDS]
+    namespace = _namespace(configurations)
+    settings = await _read_settings(kube, namespace)
+    inside = f"namespaces/{namespace}"
+    webhook, scheduler, agent, lease, csi_driver = await asyncio.gather(
+        kube.find(f"/apis/apps/v1/{inside}/deployments/cardshare-webhook"),
+        kube.find(f"/apis/apps/v1/{inside}/deployments/cardshare-scheduler"),
+        kube.find(f"/apis/apps/v1/{inside}/daemonsets/cardshare-agent"),
+        kube.find(f"/apis/coordination.k8s.io/v1/{inside}/leases/cardshare-scheduler"),
+        kube.find(f"/apis/storage.k8s.io/v1/csidrivers/{names.CSI_DRIVER}"),
+    )
+    now = clock()  # beside the Lease, which is judged by it
+    runtime_class, secret = settings.runtime_class_name, _tls_secret_name(webhook)
+    own_pods = kube.items(f"/api/v1/{inside}/pods", labelSelector="app.kubernetes.io/name=cardshare")
+    return Survey(
+        now=now,
+        namespace=namespace,
+        settings=settings,
+        version=await kube.get("/version"),
+        configurations=configurations,
+        trial=await _try_a_share(kube, namespace),
+        workloads={"webhook": webhook, "scheduler": scheduler, "agent": agent},
+        own_pods=[pod async for pod in own_pods],
+        share_pods=await live_share_pods(kube),
+        nodes=[node async for node in kube.items("/api/v1/nodes")],
+        lease=lease,
+        csi_driver=csi_driver,
+        runtime_class=await kube.find(f"/apis/node.k8s.io/v1/runtimeclasses/{runtime_class}")
+        if runtime_class
+        else None,
+        tls_secret=await kube.find(f"/api/v1/{inside}/secrets/{secret}") if secret else None,
+    )
+
+
+async def live_share_pods(kube: Kube) -> list[Json]:
+    """Every pod that still needs cardshare, whether to start or to end."""
+    pods = kube.items("/api/v1/pods", fieldSelector=f"spec.schedulerName={names.SCHEDULER}")
+    return [pod async for pod in pods if not is_finished(pod)]
+
+
+def small_pod(containers: list[Json], annotations: Json | None = None, **spec: object) -> Json:
+    """A pod of the doctor's that passes Pod Security `restricted`, and a quota that wants requests."""
+    common = {
+        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    return {
+        "metadata": {"generateName": "cardshare-doctor-", "annotations": annotations or {}},
+        "spec": {
+            "containers": [common | container for container in containers],
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            **spec,
+        },
+    }
+
+
+def _namespace(configurations: list[Json | None]) -> str:
+    """Where the webhook configurations send requests; with neither left, the usual place."""
+    entries = (entry for found in configurations if found for entry in found.get("webhooks") or ())
+    services = (entry["clientConfig"].get("service") for entry in entries)
+    return next((service["namespace"] for service in services if service), _USUAL_NAMESPACE)
+
+
+async def _read_settings(kube: Kube, namespace: str) -> Settings:
+    found = await kube.find(f"/api/v1/namespaces/{namespace}/configmaps/{_SETTINGS}")
+    if found is None:
+        raise NotInstalled(
+            f"cardshare is not installed here: {namespace} has no ConfigMap {_SETTINGS}; in the checkout, "
+            f"run: helm upgrade --install cardshare manifests/chart -n {namespace} --create-namespace"
+        )
+    try:
+        return Settings.model_validate(yaml.safe_load(found["data"]["settings.yaml"]))
+    except (KeyError, yaml.YAMLError, ValidationError) as error:
+        raise NotInstalled(
+            f"the ConfigMap {_SETTINGS} in {namespace} is damaged, or of another version; "
+            "put it back with helm upgrade, or use the cardshare command of the installed version"
+        ) from error
+
+
+async def _try_a_share(kube: Kube, namespace: str) -> Json | ApiError:
+    pod = small_pod([{"name": "trial", "image": "trial"}], {names.GPU_MEM: "1Gi"})
+    try:
+        return await kube.create(f"/api/v1/namespaces/{namespace}/pods", pod, dryRun="All")
+    except ApiError as error:
+        return error
+
+
+def _tls_secret_name(webhook: Json | None) -> str | None:
+    volumes = webhook["spec"]["template"]["spec"].get("volumes", ()) if webhook else ()
+    return next((volume["secret"]["secretName"] for volume in volumes if volume["name"] == "tls"), None)
