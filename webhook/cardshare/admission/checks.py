@@ -107,7 +107,7 @@ def group_time(subject: Subject) -> Iterator[Problem]:
     replicas = replicas_of(subject.owner)
     if replicas * share.request > WHOLE_CARD:
         message = (
-            f'"{format_time(share.request)}" for each of {replicas} replicas in the group {quote(share.group)} '
+            f'"{format_time(share.request)}" for each of {replicas} replicas in {quote(share.group)} '
             f"is {format_time(replicas * share.request)} cards, and a group has one; "
             f'write "{format_time(WHOLE_CARD // replicas)}" or less'
         )

@@ -28,6 +28,7 @@ class ReviewRequest(BaseModel):
     uid: str = Field(min_length=1, max_length=128)
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
     namespace: str = ""
+    name: str = ""
     sub_resource: str | None = Field(default=None, alias="subResource")
     dry_run: bool | None = Field(default=False, alias="dryRun")
     user: UserInfo = Field(default=UserInfo(), alias="userInfo")

@@ -64,9 +64,12 @@ class _PodSpec(TypedDict, total=False):
     schedulerName: str | None
 
 
-class _Object(TypedDict, Generic[T], total=False):
+class _Head(TypedDict, total=False):
     metadata: _Metadata | None
-    spec: Required[T]
+
+
+class _Object(_Head, Generic[T]):
+    spec: T
 
 
 class _Ordinals(TypedDict, total=False):
@@ -88,6 +91,7 @@ class _CronJobSpec(TypedDict):
     jobTemplate: _Object[_WorkloadSpec]
 
 
+_HEAD = TypeAdapter(_Head)
 # By the length of the path to the pod.
 _SHAPES: dict[int, TypeAdapter[Any]] = {
     0: TypeAdapter(_Object[_PodSpec]),
@@ -104,8 +108,16 @@ _EXPECTED = {
 
 
 def shape_problems(obj: Json, pod_path: FieldPath) -> list[Problem]:
+    return _problems(_SHAPES[len(pod_path)], obj)
+
+
+def metadata_problems(obj: Json) -> list[Problem]:
+    return _problems(_HEAD, obj)
+
+
+def _problems(shape: TypeAdapter[Any], obj: Json) -> list[Problem]:
     try:
-        _SHAPES[len(pod_path)].validator.validate_python(obj, strict=True)
+        shape.validator.validate_python(obj, strict=True)
     except ValidationError as invalid:
         return [
             Problem(error["loc"], _describe(error), "malformed")

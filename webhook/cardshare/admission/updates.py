@@ -3,7 +3,7 @@
 from cardshare.admission import checks, kinds
 from cardshare.admission.inject import VOLUME, hide_cards
 from cardshare.admission.patch import Patch
-from cardshare.admission.shapes import shape_problems
+from cardshare.admission.shapes import metadata_problems, shape_problems
 from cardshare.admission.verdict import Verdict, judge
 from cardshare.settings import Settings
 from cardshare.share import names
@@ -20,7 +20,7 @@ def judge_update(obj: Json, old: Json, settings: Settings, *, adopt: bool = Fals
     if path is None:
         return Verdict()
     if not path:
-        return Verdict(_changed_keys(obj, old, settings))
+        return Verdict(metadata_problems(obj) or metadata_problems(old) or _changed_keys(obj, old, settings))
 
     verdict = judge(obj, settings, adopt=adopt)
     if not verdict.problems or shape_problems(obj, path) or shape_problems(old, path):
@@ -56,6 +56,8 @@ def judge_binding(binding: Json, user: str, pod: Json | None, settings: Settings
     """`pod` is the pod to be bound, if it could be read. A Binding's annotations land on it."""
     if user == settings.extender_user:
         return Verdict()
+    if malformed := metadata_problems(binding):
+        return Verdict(malformed)
     if not our_annotations(binding, settings) and not (pod and booked_share(pod)):
         return Verdict()
     message = (

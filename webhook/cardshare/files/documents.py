@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import yaml
 
-from cardshare.files.tree import MAX_DEPTH, Malformed, Node, TreeBuilder
+from cardshare.files.tree import TOO_DEEP, Malformed, Node, TreeBuilder
 from cardshare.quantity import MIB
 
 MAX_FILE_MIB = 64
@@ -83,7 +83,7 @@ def _is_json(text: str) -> bool:
     except json.JSONDecodeError:
         return False
     except RecursionError:
-        raise Malformed(1, f"values are nested more than {MAX_DEPTH} deep") from None
+        raise Malformed(1, TOO_DEEP) from None
     return position == len(text)
 
 
@@ -125,6 +125,8 @@ def _explained(fault: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
         return Malformed(
             index + 1, "looks like a template; check what it renders: helm template . | cardshare check -"
         )
+    if "nesting depth" in str(fault.problem):
+        return Malformed(index + 1, TOO_DEEP)
     message = f"is not valid YAML or JSON: {fault.problem}"
     if fault.context and fault.context_mark:
         message += f" ({fault.context}, from line {fault.context_mark.line + 1})"

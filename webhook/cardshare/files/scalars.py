@@ -21,6 +21,7 @@ _WORDS: dict[str, Scalar] = {
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]*)|[1-9][0-9]*)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_STRAY_UNDERSCORE = re.compile(r"(?<![0-9])_|_(?![0-9])")
 _LONGEST_NUMBER = 400
 
 
@@ -32,7 +33,7 @@ def resolve(text: str) -> Scalar:
     if _NOT_FINITE.fullmatch(text):
         return float(text.replace(".", ""))
     digits = text.replace("_", "")
-    if len(digits) > _LONGEST_NUMBER:
+    if len(digits) > _LONGEST_NUMBER or (text[0] == "." and _STRAY_UNDERSCORE.search(text)):
         return text
     if match := _INTEGER.fullmatch(digits):
         integer = int(digits, 8 if match[2] else 0)

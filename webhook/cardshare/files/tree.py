@@ -11,6 +11,7 @@ from cardshare.files import scalars
 from cardshare.share.objects import FieldPath, quote
 
 MAX_DEPTH = 200
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 MAX_ALIASED_VALUES = 1_000_000
 _CHARACTERS_PER_VALUE = 32
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "null")}
@@ -100,17 +101,15 @@ class TreeBuilder:
         for (event, key), (_, value) in zip(children, children, strict=False):
             if key.children is not None:
                 raise Malformed(
-                    key.line, "a key must be text; quote a value that starts with {, or render the chart"
+                    key.line, "a key must be text; quote a value that starts with {, or render it"
                 )
             if key.value == "<<" and isinstance(event, yaml.ScalarEvent) and event.implicit[0]:
-                # As in kubectl, a merge overrides the keys above it, and the keys below it override the merge.
+                # As in kubectl, a merge overrides the keys above it, and the keys below override it.
                 pairs.update(_merged(value))
                 continue
             name = scalars.as_key(key.value)
             if name in written:
-                raise Malformed(
-                    key.line, f"the key {quote(name)} is also on line {written[name]}; keep one of them"
-                )
+                raise Malformed(key.line, f"the key {quote(name)} is also on line {written[name]}; keep one")
             written[name] = key.line
             pairs[name] = Node(value.value, key.line, value.children, value.weight + key.weight, value.height)
         return pairs
@@ -118,7 +117,7 @@ class TreeBuilder:
 
 def _check_depth(depth: int, line: int) -> None:
     if depth > MAX_DEPTH:
-        raise Malformed(line, f"values are nested more than {MAX_DEPTH} deep")
+        raise Malformed(line, TOO_DEEP)
 
 
 def _scalar(event: yaml.ScalarEvent, line: int) -> Node:

@@ -99,7 +99,7 @@ class _Route:
         binding, user = request.new or {}, request.user.username
         pod = None
         if self._cluster and user != self._settings.extender_user:
-            pod = await self._cluster.pod(request.namespace, binding["metadata"]["name"])
+            pod = await self._cluster.pod(request.namespace, request.name)
         return judge_binding(binding, user, pod, self._settings)
 
     def _record(self, request: ReviewRequest, verdict: Verdict) -> None:

@@ -1,0 +1,92 @@
+"""KubeShare's SharePod: the Pod that is made from it, and the status that follows that Pod."""
+
+import copy
+
+from cardshare.share import names
+from cardshare.share.amounts import format_mib, format_time
+from cardshare.share.live import booked_share
+from cardshare.share.objects import Json, annotations_of, is_finished
+
+API_VERSION = "kubeshare.nthu/v1"
+LABEL = names.PREFIX + "sharepod"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def pod_for(share_pod: Json) -> Json:
+    metadata = share_pod["metadata"]
+    spec = copy.deepcopy(share_pod["spec"])
+    if node := spec.pop("nodeName", None):
+        _select_node(spec, node)
+    owner = {"apiVersion": API_VERSION, "kind": "SharePod", "name": metadata["name"], "uid": metadata["uid"]}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": metadata["name"],
+            "labels": {**metadata.get("labels", {}), LABEL: "true"},
+            "annotations": {k: v for k, v in annotations_of(share_pod).items() if k != _LAST_APPLIED},
+            "ownerReferences": [{**owner, "controller": True, "blockOwnerDeletion": True}],
+        },
+        "spec": spec,
+    }
+
+
+def _select_node(spec: Json, node: str) -> None:
+    """Selects by the Node's name, since its hostname label may differ. Terms are alternatives: all get it."""
+    parent = spec
+    for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
+        parent[key] = parent.get(key) or {}
+        parent = parent[key]
+    by_name = {"key": "metadata.name", "operator": "In", "values": [node]}
+    parent["nodeSelectorTerms"] = [
+        {**term, "matchFields": [*(term.get("matchFields") or ()), by_name]}
+        for term in parent.get("nodeSelectorTerms") or [{}]
+    ]
+
+
+def owns(share_pod: Json, pod: Json) -> bool:
+    references = pod["metadata"].get("ownerReferences") or ()
+    return any(reference["uid"] == share_pod["metadata"]["uid"] for reference in references)
+
+
+def may_start(share_pod: Json) -> bool:
+    """Whether a SharePod with no Pod is to get one.
+
+    One that runs to completion gets only one Pod, because that may have finished unseen before it went.
+    """
+    return _always_restarts(share_pod) or "podUID" not in (share_pod.get("status") or {})
+
+
+def status_from(share_pod: Json, pod: Json) -> Json:
+    if is_finished(pod) and "deletionTimestamp" in pod["metadata"] and _always_restarts(share_pod):
+        return waiting("PodDeleted", "the Pod was deleted, and will be made again")
+    status = cause = pod.get("status") or {}
+    for condition in status.get("conditions") or ():
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            cause = condition
+    share = booked_share(pod)
+    fields = {
+        "phase": status.get("phase", "Pending"),
+        "reason": cause.get("reason"),
+        "message": cause.get("message"),
+        "podUID": pod["metadata"]["uid"],
+        "nodeName": pod["spec"].get("nodeName"),
+        "card": annotations_of(pod).get(names.CARDS),
+        "gpuMem": share and format_mib(share.memory_mib),
+        "gpuRequest": share and format_time(share.request),
+        "gpuLimit": share and format_time(share.limit),
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def waiting(reason: str, message: str) -> Json:
+    return {"phase": "Pending", "reason": reason, "message": message}
+
+
+def lost(share_pod: Json) -> Json:
+    message = "the Pod was deleted before it was seen to finish; to run it again, create the SharePod again"
+    return {**share_pod["status"], "phase": "Failed", "reason": "PodDeleted", "message": message}
+
+
+def _always_restarts(share_pod: Json) -> bool:
+    return share_pod["spec"].get("restartPolicy") in (None, "", "Always")
