@@ -91,6 +91,11 @@ def _waiting(pods: list[Json], layout: Layout) -> Iterator[Text]:
     yield Text.assemble(("Waiting", "bold"), f"  {counted(len(pods), 'pod')}; for more: cardshare why POD")
     for cause, alike in groupby(pods[:_MOST_WAITING_DRAWN], key=lambda pod: pod["cause"]):
         yield from layout.pods(list(alike))
-        yield from layout.lines(cause or "a card has room, so it waits for something else", 4, "red", hang=0)
+        yield from layout.lines(
+            cause or "a card has room, so the cause is another, such as CPU or a nodeSelector",
+            4,
+            "red",
+            hang=0,
+        )
     if len(pods) > _MOST_WAITING_DRAWN:
         yield Text(f"  and {len(pods) - _MOST_WAITING_DRAWN} younger; -o json lists all", "dim")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from cardshare.cli.layout import Layout, counted, full_name, share_text
+from cardshare.placement.explain import local_names
 from cardshare.placement.reasons import some_names
 from cardshare.share.amounts import format_time
 from cardshare.share.names import ENABLED_LABEL
@@ -88,6 +89,9 @@ def _booked(answer: Json, layout: Layout) -> Iterator[Text]:
 def _waiting(answer: Json, layout: Layout) -> Iterator[Text]:
     yield from layout.lines(f"{full_name(answer)} waits", style="bold")
     yield from layout.lines(f"share: {share_text(answer['share'])}", 2)
+    if anchor := answer["anchor"]:
+        anchors = some_names(local_names(anchor["pods"], answer["namespace"]))
+        yield from layout.lines(f"group: on {anchor['node']}, kept there by {anchors}", 2)
     if answer["fits"]:
         yield from _waiting_for_the_scheduler(answer, layout)
     elif not answer["ruledOut"]:
@@ -95,7 +99,7 @@ def _waiting(answer: Json, layout: Layout) -> Iterator[Text]:
     else:
         yield from _section("What rules out each card")
         for cause in answer["ruledOut"]:
-            yield from _cause(cause, layout)
+            yield from _cause(cause, answer["namespace"], layout)
         yield from _section("What would let it run" + (" (any one)" if len(answer["changes"]) > 1 else ""))
         for change in answer["changes"]:
             yield from layout.lines(f"- {change['message']}", 2, "green")
@@ -112,27 +116,27 @@ def _waiting_for_the_scheduler(answer: Json, layout: Layout) -> Iterator[Text]:
     yield from layout.lines(answer["scheduler"] or silent, 2, hang=0)
 
 
-def _cause(cause: Json, layout: Layout) -> Iterator[Text]:
+def _cause(cause: Json, namespace: str, layout: Layout) -> Iterator[Text]:
     yield from layout.lines(cause["message"], 2, "red")
     if cause["reason"] == "group_elsewhere":
         return
     cards = cause["cards"]
     for card in cards[:_CARDS_FOR_A_REASON]:
-        details = "; ".join(_details(cause["reason"], card))
+        details = "; ".join(_details(cause["reason"], card, namespace))
         yield from layout.lines(f"{card['node']} card {card['card']}{details and ': '}{details}", 4)
     if len(cards) > _CARDS_FOR_A_REASON:
         yield Text(f"    and {len(cards) - _CARDS_FOR_A_REASON} more; -o json lists all", "dim")
 
 
-def _details(reason: str, card: Json) -> Iterator[str]:
+def _details(reason: str, card: Json, namespace: str) -> Iterator[str]:
     if reason in ("node", "card_fault", "card_too_small"):
         return
     yield f"{card['availableMemoryMiB']} MiB and time {format_time(card['availableTimeMilli'])} free"
     if card["heldFor"]:
-        yield f"room held for group {some_names(card['heldFor'])}"
+        yield f"room held for group {some_names(local_names(card['heldFor'], namespace))}"
     if card["pods"]:
-        yield f"in the way: {some_names(card['pods'])}"
-    if "exclusion" in card["reasons"] and card["exclusions"]:
-        yield f"exclusion {some_names(card['exclusions'])}"
+        yield f"in the way: {some_names(local_names(card['pods'], namespace))}"
+    if reason == "exclusion" and card["exclusions"]:
+        yield f"its exclusion is {some_names(card['exclusions'])}"
     if more := card["reasons"][1:]:
         yield f"also ruled out by {', '.join(more).replace('_', ' ')}"

@@ -32,8 +32,12 @@ def explain_waiting(books: Books, pod: Pod, barred: Mapping[str, str | None]) ->
     shut = {bar: shut_cards for bar, shut_cards in by_bar.items() if bar and shut_cards}
 
     fitting = [card for card in cards if demand.fits(card)]
-    changes = [] if fitting else [*map(_change, remedies(books, demand, cards)), *_openings(demand, shut)]
+    changes = []
+    if not fitting:
+        changes += [_change(remedy, pod.namespace) for remedy in remedies(books, demand, cards)]
+        changes += _openings(demand, shut)
     return {
+        "anchor": _anchor(demand),
         "fits": [_place(card) for card in fitting],
         "ruledOut": [
             *(_ruled_out(demand, cause) for cause in causes(demand, cards)),
@@ -41,6 +45,17 @@ def explain_waiting(books: Books, pod: Pod, barred: Mapping[str, str | None]) ->
         ],
         "changes": changes,
     }
+
+
+def local_names(names: Iterable[str], namespace: str) -> list[str]:
+    """Names of the form NAMESPACE/NAME, shortened where the namespace goes without saying."""
+    return [name.removeprefix(f"{namespace}/") for name in names]
+
+
+def _anchor(demand: Demand) -> Json | None:
+    if demand.group is None or demand.anchor is None:
+        return None
+    return {"node": demand.anchor.node, "uuid": demand.anchor.card, "pods": _names(demand.group.anchors)}
 
 
 def _ruled_out(demand: Demand, cause: Cause) -> Json:
@@ -68,8 +83,8 @@ def _on_barred_nodes(bar: str, cards: Sequence[CardUsage]) -> Json:
     return {"reason": "node", "message": message, "cards": [_place(card) for card in cards]}
 
 
-def _change(remedy: Remedy) -> Json:
-    pods, where = _names(remedy.pods), _card_name(remedy.card)
+def _change(remedy: Remedy, namespace: str) -> Json:
+    pods, where = local_names(_names(remedy.pods), namespace), _card_name(remedy.card)
     if remedy.annotations:
         edits = [f"set {k} to {quote(v)}" if v else f"remove {k}" for k, v in remedy.annotations.items()]
         action, message = "edit", f"{' and '.join(edits)}, to fit {where}"
@@ -79,7 +94,7 @@ def _change(remedy: Remedy) -> Json:
         action, message = "wait", f"wait for {some_names(pods)} to finish terminating on {where}"
     else:
         action, message = "end", f"end {some_names(pods)} on {where}"
-    details = {"annotations": remedy.annotations, "pods": pods, **_place(remedy.card)}
+    details = {"annotations": remedy.annotations, "pods": _names(remedy.pods), **_place(remedy.card)}
     return {"action": action, "message": message, **details}
 
 

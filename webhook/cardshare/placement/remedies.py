@@ -31,6 +31,8 @@ class Remedy:
 
 def remedies(books: Books, demand: Demand, cards: Sequence[CardUsage]) -> list[Remedy]:
     """For a pod that fits none of the cards. If waiting is enough, that is the only one."""
+    if not demand.plan_known:
+        return []
     healthy = [card for card in cards if not card.fault]
     within_reach = [card for card in healthy if demand.anchor in (None, card.place)]
     if departure := _departure(books, demand, healthy):

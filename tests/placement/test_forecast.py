@@ -1,0 +1,134 @@
+import random
+
+import pytest
+
+from cardshare.placement.eligibility import Traits
+from cardshare.placement.forecast import Forecast, OutOfTime
+from cardshare.placement.report import report
+from cardshare.share.live import template_share
+from tests.support.books import books_of, live_node, live_pod, live_statefulset, place
+from tests.support.pods import pod, workload
+
+
+def forecast(objects, kind, of, *, exists=False, overdue=lambda: False, **spec):
+    books = books_of(*objects)
+    before = report(books)
+    obj = of if kind == "Pod" else workload(kind, of, **spec)
+    if exists:
+        obj["metadata"]["resourceVersion"] = "1"
+    nodes = {o["metadata"]["name"]: Traits.of(o) for o in objects if "kind" not in o}
+    warnings = Forecast(books, obj, template_share(of, books.settings), "team", overdue).warnings(nodes)
+    assert report(books) == before
+    return " | ".join(warnings)
+
+
+TWO_CARDS = [live_node("a", 8192, 8192), live_pod("old", 2048, 500, card="a-0")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "spec", "expected"),
+    [
+        ("Pod", {"gpu_mem": "8Gi"}, {}, ""),
+        (
+            "Pod",
+            {"gpu_mem": "9Gi"},
+            {},
+            "gpu_mem 9Gi can never fit: the largest card that it may use has 8Gi",
+        ),
+        ("Deployment", {"gpu_mem": "2Gi"}, {"replicas": 7}, ""),
+        ("Deployment", {"gpu_mem": "2Gi"}, {"replicas": 0}, ""),
+        ("Deployment", {"gpu_mem": "2Gi"}, {"replicas": 2**31 - 1}, "only 7 of 2147483647 replicas"),
+        ("Deployment", {"gpu_mem": "1Gi", "gpu_request": "0.5"}, {"replicas": 5}, "only 3 of 5"),
+        ("Deployment", {"gpu_mem": "1Gi", "sched_anti_affinity": "x"}, {"replicas": 5}, "only 2 of 5"),
+        ("Deployment", {"gpu_mem": "4Gi", "sched_exclusion": "x"}, {"replicas": 5}, "only 2 of 5"),
+        ("Deployment", {"gpu_mem": "2Gi", "shared_device": "g"}, {"replicas": 4}, ""),
+        (
+            "Deployment",
+            {"gpu_mem": "2Gi", "shared_device": "g"},
+            {"replicas": 5},
+            "need 10Gi of memory on one",
+        ),
+        ("StatefulSet", {"gpu_mem": "2Gi", "shared_device": "g"}, {"replicas": 4}, ""),
+        ("StatefulSet", {"gpu_mem": "2Gi", "shared_device": "g"}, {"replicas": 5}, '"g" can never fit whole'),
+        ("StatefulSet", {"gpu_mem": "2Gi", "shared_device": "g{ordinal}"}, {"replicas": 9}, "only 7 of 9"),
+        ("Job", {"gpu_mem": "4Gi"}, {"parallelism": 9, "completions": 4}, "only 3 of 4"),
+        ("CronJob", {"gpu_mem": "4Gi"}, {}, ""),
+        ("DaemonSet", {"gpu_mem": "8Gi"}, {}, ""),
+    ],
+)
+def test_what_fits_two_cards_with_one_in_use(kind, keys, spec, expected):
+    warning = forecast(TWO_CARDS, kind, pod("web", **keys), **spec)
+    assert expected in warning
+    assert bool(warning) == bool(expected)
+
+
+def test_no_cards_at_all_names_the_label():
+    assert "cardshare/enabled=true" in forecast([], "Pod", pod(gpu_mem="1Gi"))
+
+
+def test_a_share_that_fits_later_is_told_the_cause():
+    full = [live_node("a", 8192), live_node("b", 8192), live_pod("old", 2048, card="a-0")]
+    assert "only 1 of 2 nodes" in forecast(full, "DaemonSet", pod(gpu_mem="7Gi"))
+    full[1]["spec"] = {"unschedulable": True}
+    assert forecast(full, "Pod", pod(gpu_mem="7Gi")) == (
+        "the share fits no card now: 1 card has too little memory free for gpu_mem 7Gi (at most 6Gi)"
+    )
+
+
+def test_a_statefulset_starts_whole_or_not_at_all():
+    objects = [live_node("a", 8192), live_pod("old", 2048, card="a-0")]
+    warning = forecast(objects, "StatefulSet", pod("web", gpu_mem="2Gi", shared_device="g"), replicas=4)
+    assert warning.startswith('0 of 4 replicas fit now: 1 card lacks room for all of shared_device "g"')
+
+
+def test_only_the_nodes_that_the_pod_selects_count():
+    small, large = live_node("small", 4096), live_node("large", 40960)
+    small["metadata"]["labels"] = {"size": "small"}
+    for size, cause in (("small", "the largest card that it may use has 4Gi"), ("tiny", "node selection")):
+        assert cause in forecast(
+            [small, large], "Pod", pod(gpu_mem="8Gi", spec={"nodeSelector": {"size": size}})
+        )
+
+
+@pytest.mark.parametrize(("exists", "expected"), [(True, "only 2 of 3"), (False, "only 1 of 3")])
+def test_a_workloads_present_pods_make_way_for_its_new_ones(exists, expected):
+    pods = [live_pod(name, 2048, card="a-0") for name in ("web-5d4dbf8f4f-x7k2p", "web-ui-5d4dbf8f4f-x7k2p")]
+    objects = [live_node("a", 6144), *pods]
+    assert expected in forecast(objects, "Deployment", pod("web", gpu_mem="2Gi"), exists=exists, replicas=3)
+
+
+def test_a_group_that_others_anchor_can_use_only_their_card_but_also_its_own_hold():
+    server = live_pod("server-0", 2048, card="a-0", shared_device="g")
+    plans = [live_statefulset(name, 1, 2048, shared_device="g") for name in ("server", "web")]
+    objects = [live_node("a", 8192, 8192), server, *plans, live_pod("outsider", 4096, card="a-0")]
+    web = pod("web", gpu_mem="2Gi", shared_device="g")
+    assert forecast(objects, "StatefulSet", web, exists=True, replicas=1) == ""
+    assert "only 1 of 2" in forecast(objects, "StatefulSet", web, exists=True, replicas=2)
+
+
+def test_the_work_ends_when_it_is_overdue():
+    asked = iter([False] * 100 + [True])
+    endless = pod("web", gpu_mem="1Mi", shared_device="g{ordinal}")
+    with pytest.raises(OutOfTime):
+        forecast(TWO_CARDS, "StatefulSet", endless, overdue=asked.__next__, replicas=2**31 - 1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_count_is_what_placement_then_does(seed):
+    rng = random.Random(seed)
+
+    def tags():
+        keys = ("sched_affinity", "sched_anti_affinity", "sched_exclusion")
+        return {key: rng.choice("xy") for key in keys if rng.random() < 0.3}
+
+    objects = [live_node("a", 8192, 16384), live_node("b", 4096)]
+    for i in range(4):
+        card = rng.choice(["a-0", "a-1", "b-0"])
+        objects.append(live_pod(f"old{i}", rng.randint(1, 1000), rng.randint(0, 250), card=card, **tags()))
+    mib, time, keys = rng.randint(2000, 9000), rng.randint(0, 500), tags()
+    of = pod("web", gpu_mem=f"{mib}Mi", gpu_request=f"{time}m", **keys)
+
+    warning = forecast(objects, "Deployment", of, replicas=20)
+    books = books_of(*objects)
+    placed = sum(bool(place(books, live_pod(f"new{i}", mib, time, **keys))) for i in range(20))
+    assert warning.removeprefix("only ").startswith(f"{placed} of 20")
