@@ -9,6 +9,7 @@ import typer
 from cardshare.admission.review import MAX_BODY
 from cardshare.cli.options import ConfigOption, ContextOption, KubeconfigOption, fail, load_settings
 from cardshare.kube.client import Kube, connect
+from cardshare.kube.sharepods import run_controller
 from cardshare.servers.logs import log_as_json
 from cardshare.servers.runtime import Server, run
 from cardshare.servers.view import LiveView
@@ -88,3 +89,5 @@ def _add_cluster_work(server: Server, kube: Kube, settings: Settings) -> None:
     view = LiveView(kube, settings)
     add_routes(server.app, settings, view)
     server.background("forecast", view.run)
+    if "kubeshare" in settings.dialects:
+        server.background("SharePods", partial(run_controller, kube))
