@@ -4,9 +4,9 @@ kind: Pod
 metadata:
   name: notebook
   annotations:
-    cardshare/gpu_mem: 2Gi         # a hard cap; nvidia-smi shows it as the card's size
-    cardshare/gpu_request: "0.25"  # at least a quarter of the card's time, whoever else wants it
-    cardshare/gpu_limit: "0.6"     # never more than this, even on an idle card
+    cardshare/gpu_mem: 2Gi         # a hard cap on GPU memory
+    cardshare/gpu_request: "0.25"  # at least this part of the card's time
+    cardshare/gpu_limit: "0.6"     # at most this, even on an idle card
 spec:
   containers:
     - name: main

@@ -13,3 +13,6 @@
 {{- fail "give webhook.tls.caBundle or webhook.tls.certManagerCertificate, not both" }}
 {{- end }}
 {{- end }}
+{{- if has (int .Values.scheduler.extenderPort) (list 8081 10259) }}
+{{- fail "scheduler.extenderPort cannot be 8081 or 10259, which the scheduler's pod uses for its probes" }}
+{{- end }}

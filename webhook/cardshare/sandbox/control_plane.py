@@ -118,7 +118,7 @@ class ControlPlane:
             cwd=self._directory,
             url=self.url,
             ready=lambda: answers(f"{self.url}/readyz", self.admin_token),
-        ).wait_ready()
+        ).wait_ready(self._processes["etcd"])
 
     def _start_controllers(self) -> None:
         shared = (

@@ -2,13 +2,14 @@
 
 import contextlib
 import fcntl
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from cardshare.sandbox.errors import SandboxError
 
-_LOCK = ".cardshare-sandbox"
+_MARK = ".cardshare-sandbox"
 
 
 class Folder:
@@ -20,35 +21,40 @@ class Folder:
         self.kubectl = self.root / "bin" / "kubectl"
         self.logs = self.root / "logs"
         self.state = self.root / "state"
+        self._mark = self.root / _MARK
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder for one sandbox, cleared of any earlier one. Only the logs stay afterwards."""
+        """Hold the folder for one sandbox, cleared of any that was killed. Only the logs stay afterwards."""
         with contextlib.ExitStack() as held:
             try:
-                self._refuse_strangers_files()
                 self.root.mkdir(parents=True, exist_ok=True)
-                fcntl.flock(held.enter_context((self.root / _LOCK).open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._clear()
+                lock = os.open(self.root, os.O_RDONLY)
+                held.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._make_room()
+                held.callback(self._clear)
+                self._mark.touch()
                 self.state.mkdir(mode=0o700)
                 self.kubectl.parent.mkdir(exist_ok=True)
+                self.logs.mkdir(exist_ok=True)
             except BlockingIOError as error:
                 raise SandboxError(
                     f"a sandbox already runs in {self.root}; stop it, or give another folder"
                 ) from error
             except OSError as error:
                 raise SandboxError(f"cannot use the folder {self.root}: {error.strerror}") from error
-            held.callback(self._clear)
             yield
 
-    def _refuse_strangers_files(self) -> None:
-        if (self.root / _LOCK).exists():
-            return
+    def _make_room(self) -> None:
+        if self._mark.exists():
+            self._clear()
         for path in (self.kubeconfig, self.kubectl, self.state):
-            if path.exists() or path.is_symlink():
+            if os.path.lexists(path):
                 raise SandboxError(f"{path} exists and was not made by a sandbox; give another folder")
 
     def _clear(self) -> None:
-        self.kubeconfig.unlink(missing_ok=True)
-        self.kubectl.unlink(missing_ok=True)
         shutil.rmtree(self.state, ignore_errors=True)
+        for path in (self.kubeconfig, self.kubectl, self._mark):
+            with contextlib.suppress(OSError):
+                path.unlink()

@@ -27,7 +27,7 @@ def answers(url: str, token: str | None = None) -> bool:
     """Say whether a health endpoint of one of our own children answers 200, as a probe would."""
     parts = urlsplit(url)
     connection = (
-        HTTPSConnection(parts.netloc, timeout=5, context=_unverified_tls())
+        HTTPSConnection(parts.netloc, timeout=5, context=unverified_tls())
         if parts.scheme == "https"
         else HTTPConnection(parts.netloc, timeout=5)
     )
@@ -40,7 +40,8 @@ def answers(url: str, token: str | None = None) -> bool:
         return False
 
 
-def _unverified_tls() -> ssl.SSLContext:
+def unverified_tls() -> ssl.SSLContext:
+    """Return a context for our own children on loopback, whose certificates they made themselves."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
@@ -82,11 +83,12 @@ class Process:
         if wait:
             self.wait_ready()
 
-    def wait_ready(self) -> None:
-        """Block until the program is ready; raise with the end of its log if it never is."""
+    def wait_ready(self, *needed: "Process") -> None:
+        """Block until the program is ready; raise if it, or one that it needs, ends first."""
         deadline = time.monotonic() + START_SECONDS
         while not self.ready():
-            self.check_running()
+            for process in (*needed, self):
+                process.check_running()
             if time.monotonic() > deadline:
                 raise self._failure(f"was not ready after {START_SECONDS} s")
             time.sleep(0.1)

@@ -1,0 +1,56 @@
+"""`cardshare demo`"""
+
+import signal
+import tempfile
+from pathlib import Path
+
+from rich.console import Console
+
+from cardshare.cli.options import fail
+from cardshare.kube.errors import KubeError
+from cardshare.sandbox.chart import manifests_dir
+from cardshare.sandbox.cluster import Sandbox
+from cardshare.sandbox.errors import SandboxError
+from cardshare.sandbox.hardware import describe_cards
+from cardshare.sandbox.signals import interrupt_on_signals
+from cardshare.sandbox.terminal import Terminal
+from cardshare.sandbox.tools import KUBERNETES_VERSION
+from cardshare.sandbox.tour import NODES, Tour
+
+
+def command() -> None:
+    """Start a sandbox, apply examples with the real kubectl, and show what happens.
+
+    It needs no root, Docker or GPU, and leaves only its downloads, in ~/.cache/cardshare.
+
+    Example: cardshare demo
+    """
+    interrupt_on_signals()
+    try:
+        _show(Console(markup=False, highlight=False, emoji=False))
+    except (SandboxError, KubeError) as error:
+        fail(str(error), code=1)
+    except KeyboardInterrupt:
+        fail("the demo was stopped", code=128 + signal.SIGINT)
+
+
+def _show(console: Console) -> None:
+    examples = manifests_dir() / "examples"
+    with (
+        tempfile.TemporaryDirectory(prefix="cardshare-demo-") as folder,
+        Sandbox(Path(folder), nodes=NODES, report=lambda step: console.print(step, style="dim")) as sandbox,
+    ):
+        terminal = Terminal(console, sandbox, examples)
+        nodes = " and ".join(f"{name} ({describe_cards(cards)})" for name, cards in NODES.items())
+        terminal.remark(
+            f"Kubernetes {KUBERNETES_VERSION}, kubectl and cardshare are real. The nodes {nodes} are "
+            "simulated: pods are marked Running, but no container runs and no GPU is used."
+        )
+        Tour(sandbox, terminal).give()
+        terminal.remark(
+            "Above: a refusal with its fix, an injected pod, and a group kept on one card. The memory cap "
+            "and the time share are the hook's work inside a container, which this demo does not show.",
+            "bold",
+        )
+    console.print("\nThe cluster is gone. For one that stays:  cardshare sandbox --dir /tmp/sandbox")
+    console.print(f"The examples are in {examples}", soft_wrap=True)

@@ -1,0 +1,53 @@
+"""Runs commands against a sandbox and shows each as a person would have typed and seen it."""
+
+import shlex
+import sys
+import textwrap
+from pathlib import Path
+
+from rich.console import Console
+
+from cardshare.sandbox.cluster import Sandbox
+from cardshare.sandbox.errors import SandboxError
+
+
+class Terminal:
+    """A transcript: headings, remarks, and real commands with their real output."""
+
+    def __init__(self, console: Console, sandbox: Sandbox, folder: Path) -> None:
+        self._console = console
+        self._sandbox = sandbox
+        self._folder = folder
+        self._steps = 0
+
+    def heading(self, text: str) -> None:
+        self._steps += 1
+        self._console.print(f"\n{self._steps}. {text}", style="bold cyan")
+
+    def remark(self, text: str, style: str = "") -> None:
+        self._console.print("\n" + textwrap.fill(text, min(self._console.width, 100)), style=style)
+
+    def run(self, line: str, *, succeeds: bool = True) -> str:
+        """Show a line of shell, run exactly that line, and show and return what it printed."""
+        self._console.print(f"\n$ {line}", style="bold", soft_wrap=True)
+        done = self._sandbox.processes.run(["/bin/sh", "-c", self._preamble() + line], self._environment())
+        self._console.print(done.stdout.rstrip(), style="" if succeeds else "yellow", soft_wrap=True)
+        if (done.returncode == 0) != succeeds:
+            raise SandboxError(f"that command should have {'succeeded' if succeeds else 'been refused'}")
+        return done.stdout
+
+    def _preamble(self) -> str:
+        """Neither program need be on the user's PATH."""
+        return (
+            f'cardshare() {{ {shlex.quote(sys.executable)} -P -m cardshare "$@"; }}\n'
+            f'kubectl() {{ {shlex.quote(str(self._sandbox.folder.kubectl))} "$@"; }}\n'
+            f"cd {shlex.quote(str(self._folder))} || exit\n"
+        )
+
+    def _environment(self) -> dict[str, str]:
+        return {
+            "KUBECONFIG": str(self._sandbox.kubeconfig),
+            "KUBECACHEDIR": str(self._sandbox.folder.state / "kubectl-cache"),
+            "KUBERC": "off",
+            "COLUMNS": str(self._console.width),
+        }

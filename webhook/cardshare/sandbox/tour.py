@@ -1,0 +1,102 @@
+"""The demo's story. It fails if the cluster does not do what the story says."""
+
+import time
+from collections.abc import Callable
+
+from cardshare.sandbox.cluster import Sandbox
+from cardshare.sandbox.errors import SandboxError
+from cardshare.sandbox.hardware import parse_nodes
+from cardshare.sandbox.terminal import Terminal
+from cardshare.share.live import booked_cards
+from cardshare.share.objects import Json
+
+NODES = parse_nodes(["gpu-1=2x8Gi", "gpu-2=1x8Gi"])
+
+# Of 24Gi, the notebook and the group take 8. That leaves room for four rivals of 4Gi.
+_RIVALS, _RIVALS_THAT_FIT = 6, 4
+_GROUP_SIZE = 3
+_PATIENCE_SECONDS = 120
+_INJECTED = (
+    "scheduler: {.spec.schedulerName}",
+    "limits:    {.spec.containers[0].resources.limits}",
+    "env:       {.spec.containers[0].env[*].name}",
+    'mounts:    {.spec.containers[0].volumeMounts[?(@.name=="cardshare")].mountPath}',
+    "card:      {.metadata.annotations.cardshare/cards}",
+)
+_PLACES = "custom-columns=POD:.metadata.name,STATUS:.status.phase,CARD:.metadata.annotations.cardshare/cards"
+
+
+class Tour:
+    def __init__(self, sandbox: Sandbox, terminal: Terminal) -> None:
+        self._sandbox = sandbox
+        self._terminal = terminal
+
+    def give(self) -> None:
+        self._refusal()
+        self._injection()
+        self._group()
+        self._waiting()
+
+    def _refusal(self) -> None:
+        self._terminal.heading("A bad request is refused at apply, with the value to write instead")
+        self._terminal.run("grep cardshare/ pod.yaml")
+        self._terminal.run("""sed 's/2Gi/"1.5"/' pod.yaml | kubectl apply -f -""", succeeds=False)
+
+    def _injection(self) -> None:
+        self._terminal.heading("A good one comes back injected, and gets a card")
+        self._terminal.run("kubectl apply -f pod.yaml")
+        self._wait("the notebook to run", lambda: len(self._running("notebook")) == 1)
+        template = "".join(f"\n  {line}" for line in _INJECTED)
+        self._terminal.run(f"kubectl get pod notebook -o jsonpath='{template}'")
+
+    def _group(self) -> None:
+        terminal = self._terminal
+        terminal.heading("A StatefulSet's three pods land on one card, while others compete for it")
+        terminal.remark(
+            "The nodes are paused, as if pulling an image, so desktop-1 and desktop-2 do not exist yet "
+            f"when {_RIVALS} rivals of 4Gi arrive and take all that they can."
+        )
+        for node in NODES:
+            self._sandbox.nodes.pause(node)
+        terminal.run("kubectl apply -f group.yaml")
+        self._wait("desktop-0 to get a card", lambda: any(map(booked_cards, self._pods("desktop"))))
+        terminal.run(f"sed 's/replicas: 2/replicas: {_RIVALS}/' deployment.yaml | kubectl apply -f -")
+        self._wait("the rivals to be placed or turned away", self._rivals_settled)
+        terminal.run("cardshare status")
+
+        terminal.remark("The group's room was held. Now the nodes go on.")
+        for node in NODES:
+            self._sandbox.nodes.resume(node)
+        self._wait("the group to run", lambda: len(self._running("desktop")) == _GROUP_SIZE)
+        self._wait("the rivals to run", lambda: len(self._running("inference")) == _RIVALS_THAT_FIT)
+        terminal.run(f"kubectl get pods -o {_PLACES}")
+        cards = {card for pod in self._running("desktop") for card in booked_cards(pod)}
+        if len(cards) != 1:
+            raise SandboxError(f"the group was split over {len(cards)} cards")
+        terminal.remark(f"All three desktop pods are on {cards.pop()}.", "green")
+
+    def _waiting(self) -> None:
+        self._terminal.heading("No card is overbooked, and a pod that waits can say why")
+        waiting = next(pod for pod in self._pods("inference") if not booked_cards(pod))
+        self._terminal.run(f"cardshare why {waiting['metadata']['name']}")
+
+    def _rivals_settled(self) -> bool:
+        rivals = self._pods("inference")
+        placed = sum(bool(booked_cards(pod)) for pod in rivals)
+        judged = sum(bool(pod["status"].get("conditions")) for pod in rivals)
+        return (placed, judged) == (_RIVALS_THAT_FIT, _RIVALS)
+
+    def _pods(self, prefix: str) -> list[Json]:
+        pods = self._sandbox.api.get("/api/v1/namespaces/default/pods")["items"]
+        return [pod for pod in pods if pod["metadata"]["name"].startswith(prefix)]
+
+    def _running(self, prefix: str) -> list[Json]:
+        return [pod for pod in self._pods(prefix) if pod["status"]["phase"] == "Running"]
+
+    def _wait(self, what: str, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            self._sandbox.check_running()
+            if time.monotonic() > deadline:
+                raise SandboxError(f"waited {_PATIENCE_SECONDS} s for {what}")
+            time.sleep(0.1)
