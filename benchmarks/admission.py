@@ -91,7 +91,7 @@ def start_servers(processes, folder):
 
     noop = [sys.executable, HERE / "_noop_webhook.py", "{port}", certificate, key]
     serve = [sys.executable, "-m", "cardshare", "serve", "--no-cluster", "--port={port}"]
-    opa = [tools.fetch("open-policy-agent") / "opa", "run", "--server", "--addr=127.0.0.1:{port}"]
+    opa = [tools.fetch("opa") / "opa", "run", "--server", "--addr=127.0.0.1:{port}"]
     opa += ["--disable-telemetry", "--log-level=error", HERE / "admission.rego"]
     start("no-op aiohttp", "/mutate", "/readyz", noop)
     start("cardshare", "/mutate", "/readyz", [*serve, "--tls-cert", certificate, "--tls-key", key])

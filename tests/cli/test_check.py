@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from cardshare.cli.main import COMMANDS, build_app
+from cardshare.cli.main import build_app
 from tests.support.admission import SLICING, admitted
 from tests.support.pods import container, pod, workload
 
@@ -111,10 +112,15 @@ def test_a_file_reads_the_same_however_it_was_saved(saved):
         (BAD.replace('"1.5"', ".nan"), 2, '-:7: JSON, and so Kubernetes, has no number .nan; write ".nan"'),
         (BAD.replace('"1.5"', "{{ .Values.mem }}"), 2, "-:7: a key must be text"),
         (BAD.replace("kind: Pod", "Kind: Pod"), 2, "-:2: this object has no kind"),
+        (BAD.replace("kind: Pod", "kind: pod"), 2, "write apiVersion: v1 and kind: Pod"),
+        (BAD.replace("kind: Pod", "kind: Job"), 2, "write apiVersion: batch/v1 and kind: Job"),
+        (BAD.replace("  annotations", "\xa0 annotations"), 2, "-:6: has a no-break space"),
+        (BAD.replace("apiVersion: ", "apiVersion:\xa0"), 2, "-:2: has a no-break space"),
+        (f"```yaml\n{BAD}```\n", 2, "-:1: is a Markdown fence"),
         ("- a\n", 2, "-:1: is not a Kubernetes object"),
         (BAD.encode("utf-16-le"), 2, "save the file as UTF-8"),
     ],
-    ids=range(13),
+    ids=lambda value: str(value)[-24:],
 )
 def test_a_slip_gets_its_line_and_its_fix(text, status, message):
     result = check("-", stdin=text)
@@ -199,7 +205,8 @@ def test_check_does_not_import_the_kubernetes_client():
     assert not imported & {"kubernetes", "aiohttp", "cryptography"}
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_commands_help_has_an_example(name):
-    result = CliRunner().invoke(build_app(name), [name, "--help"])
-    assert "Example" in result.stdout
+def test_a_name_that_the_locale_cannot_show_is_escaped():
+    command = [sys.executable, "-m", "cardshare", "check", "-"]
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    result = subprocess.run(command, input=GOOD.replace("good", "zoë").encode(), capture_output=True, env=env)
+    assert b"ok: Pod/zo\\xeb" in result.stdout

@@ -20,7 +20,7 @@ def test_scalars_and_merges_are_read_as_kubectl_reads_them(cluster):
     generated = ["".join(rng.choices("0011789._eExob+-:", k=rng.randint(1, 5))) for _ in range(1500)]
     values = [text for text in SCALARS.split() + generated if not text.endswith(":") and text != "-"]
     text = (
-        "apiVersion: example.test/v1\nkind: Sample\nmetadata: {name: a}\n"
+        "apiVersion: example.test/v1\nkind: Sample\nmetadata: {name: a, labels: {}}\n"
         "one: &one {a: 1, b: 1}\ntwo: &two {b: 2, c: 2}\n"
         "below: {<<: *one, a: 0}\nabove: {a: 0, <<: *one}\nlist: {<<: [*one, *two]}\n"
         "keys: {y: a, 1: b, 1.5: c, '<<': d}\ntags: [!!str 1, !!int '2', !mine 3, 'y']\n"

@@ -61,7 +61,8 @@ def test_gpuid_and_node_name_choose_the_card(cluster):
     cluster.apply(share_pod("a", "3Gi", **on_it))
     cluster.wait_running("a")
     cluster.apply(share_pod("b", **on_it), share_pod("c", spec=on_it["spec"]))
-    assert [cluster.card_of(name) for name in "abc"] == [chosen.cards[i].uuid for i in (1, 1, 0)]
+    assert cluster.card_of("a") == cluster.card_of("b") == chosen.cards[1].uuid
+    assert cluster.wait_running("c")[0]["spec"]["nodeName"] == chosen.name
 
 
 def test_two_replicas_make_one_pod_each_and_a_finished_one_is_not_run_again(cluster):

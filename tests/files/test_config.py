@@ -40,6 +40,7 @@ def test_an_empty_file_is_the_defaults(tmp_path):
         ("spread: 7\nspraed: 7", "s.yaml:2: spraed"),
         ("spread: y\nspread: n", 's.yaml:2: the key "spread" is also on line 1'),
         ("spread: y\n---\nspread: n", "s.yaml:3: holds a second document"),
+        ("spread:", "s.yaml:1: spread: has no value"),
         ("[spread]", "must hold settings by name"),
     ],
 )

@@ -1,5 +1,7 @@
 """What a share pod is given. A pod that has it all gets an empty patch."""
 
+from functools import lru_cache
+
 from cardshare.admission.patch import Patch, pointer
 from cardshare.quantity import MIB, whole_quantity
 from cardshare.settings import Settings
@@ -111,6 +113,7 @@ def _carrier(request: Request, carrying: list[Container]) -> Container:
     return next(container for container in request.containers if container.is_app)
 
 
+@lru_cache(maxsize=256)
 def _share_env(share: Share) -> list[Json]:
     values = {
         "CARDSHARE_GPU_MEM": str(share.memory_mib * MIB),

@@ -1,5 +1,7 @@
 """The kinds of object that hold a pod, and where each keeps it."""
 
+import unicodedata
+
 from cardshare.settings import Settings
 from cardshare.share.objects import FieldPath, Json
 
@@ -25,6 +27,17 @@ def pod_path(obj: Json, settings: Settings) -> FieldPath | None:
     if kind == SHARE_POD and "kubeshare" not in settings.dialects:
         return None
     return _POD_PATHS.get((str(obj.get("apiVersion")).rpartition("/")[0], kind))
+
+
+def meant_type(api_version: str, kind: str) -> tuple[str, str] | None:
+    """The right apiVersion and kind for a slip such as `statefulset`, which must not pass as another kind."""
+    group = api_version.rpartition("/")[0]
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).lower()
+    for known in _POD_PATHS:
+        # A group with a dot is somebody's own, and may have a Job of its own.
+        if letters == known[1].lower() and (group, kind) != known and (group == known[0] or "." not in group):
+            return f"{known[0]}/v1".removeprefix("/"), known[1]
+    return None
 
 
 def part_at(obj: Json, path: FieldPath) -> Json:

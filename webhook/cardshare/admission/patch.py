@@ -47,4 +47,4 @@ class Patch(list[Json]):
             else:
                 self.drop(f"{at}/{name}/{index}")
         for index, entry in enumerate(missing):
-            self.put(f"{at}/{name}/{index}", entry)
+            self.append({"op": "add", "path": f"{at}/{name}/{index}", "value": entry})

@@ -1,6 +1,7 @@
 """The `cardshare` command. Only the command that is asked for is imported, so `check` starts fast."""
 
 import importlib
+import io
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -19,6 +20,7 @@ COMMANDS = {
     "extender": "Serve the scheduler extender.",
     "agent": "Run the node agent.",
 }
+_KUBECTL_FLAGS = ("--kubeconfig", "--context", "--namespace", "-n", "--output", "-o")
 # The extra that brings each optional import.
 _EXTRAS = {"rattler": "sandbox", "grpc": "agent", "google": "agent", "pynvml": "agent"}
 
@@ -56,12 +58,22 @@ def build_app(asked: str | None) -> typer.Typer:
     return app
 
 
+def command_first(arguments: list[str]) -> list[str]:
+    """kubectl's users also write `kubectl cardshare -n lab status`."""
+    for index, word in enumerate(arguments):
+        if not word.startswith("-") and (index == 0 or arguments[index - 1] not in _KUBECTL_FLAGS):
+            return [word, *arguments[:index], *arguments[index + 1 :]]
+    return arguments
+
+
 def main() -> None:
-    asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = command_first(sys.argv[1:])
+    asked = arguments[0] if arguments else None
+    name = "kubectl cardshare" if sys.argv[0].endswith("kubectl-cardshare") else "cardshare"
     try:
-        build_app(asked)(
-            prog_name="kubectl cardshare" if sys.argv[0].endswith("kubectl-cardshare") else "cardshare"
-        )
+        build_app(asked)(arguments, prog_name=name)
     except ModuleNotFoundError as missing:
         extra = _EXTRAS.get((missing.name or "").partition(".")[0])
         if extra is None:

@@ -39,6 +39,8 @@ def _describe(error: ErrorDetails) -> str:
         message = f"unknown setting; the nearest is {nearest}"
     elif error["type"] == "value_error":
         message = printable(error["msg"].removeprefix("Value error, "))
+    elif error["input"] is None:
+        message = "has no value; give it one, or remove the line"
     elif error["type"] == "tuple_type":
         message = "must be a list, such as [a, b], or [] for none"
     else:

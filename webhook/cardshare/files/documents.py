@@ -110,9 +110,17 @@ def _yaml_events(text: str) -> Iterator[tuple[yaml.Event, int]]:
         raise Malformed(line, f"holds the control character U+{ord(control[0]):04X}; {fix}")
     try:
         for event in yaml.parse(text, _Loader):
+            if isinstance(event, yaml.ScalarEvent) and event.implicit[0]:
+                _refuse_pasted_spaces(event)
             yield event, event.start_mark.line + 1 if event.start_mark else 1
     except yaml.MarkedYAMLError as fault:
         raise _explained(fault, text.split("\n")) from None
+
+
+def _refuse_pasted_spaces(event: yaml.ScalarEvent) -> None:
+    """Text copied from a web page has spaces that YAML takes for letters, which hides or moves a key."""
+    if event.start_mark and (event.value.startswith("\xa0") or ":\xa0" in event.value.partition(" ")[0]):
+        raise Malformed(event.start_mark.line + 1, "has a no-break space (U+00A0); type a plain space there")
 
 
 def _explained(fault: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
@@ -121,6 +129,8 @@ def _explained(fault: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
     line = lines[index]
     if re.match(r"[ -]*\t", line):
         return Malformed(index + 1, "is indented with a tab, which YAML forbids; indent with spaces")
+    if line.startswith("```"):
+        return Malformed(index + 1, "is a Markdown fence, copied with the manifest; remove the line")
     if "{{" in line:
         return Malformed(
             index + 1, "looks like a template; check what it renders: helm template . | cardshare check -"

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from cardshare.admission.kinds import meant_type
 from cardshare.files.documents import Unreadable, read_file, read_stream
 from cardshare.files.tree import Node
+from cardshare.share.objects import quote
 
 STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -43,6 +45,10 @@ def _opened(node: Node, source: str) -> Iterator[Node]:
     for key in ("kind", "apiVersion"):
         if not obj.get(key) or not isinstance(obj[key], str):
             raise Unreadable(source, node.line, f"this object has no {key}; add one, or leave the file out")
+    if meant := meant_type(obj["apiVersion"], obj["kind"]):
+        written = f"{quote(obj['kind'])} in {quote(obj['apiVersion'])}"
+        fix = f"write apiVersion: {meant[0]} and kind: {meant[1]}"
+        raise Unreadable(source, node.line_of(("kind",)), f"Kubernetes has no {written}; {fix}")
     if not obj["kind"].endswith("List") or "items" not in obj:
         yield node
         return
