@@ -1,0 +1,55 @@
+"""Builds the hook with Zig's C compiler, which can target an old glibc and either processor.
+
+`python cudahook/build.py` brings the libraries in the package up to date with the sources.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parent / "src"
+PACKAGE = SOURCE.parents[1] / "webhook" / "cardshare"
+MACHINES = ("x86_64", "aarch64")
+OLDEST_GLIBC = "2.17"
+
+FLAGS = (
+    "-std=gnu11",
+    "-D_GNU_SOURCE",
+    f"-iquote{SOURCE}",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-Wall",
+    "-Wextra",
+    "-Wconversion",
+    "-Werror",
+    # The table must hold our own functions, even if another preloaded library has the same names.
+    "-Wl,-Bsymbolic",
+)
+
+
+def sources() -> list[Path]:
+    return sorted([*SOURCE.rglob("*.c"), *SOURCE.rglob("*.S")])
+
+
+def build(machine: str) -> Path:
+    """Returns the library for `machine`, built anew if any source is newer."""
+    library = PACKAGE / "hook" / "lib" / machine / "libcardshare.so"
+    newest = max(path.stat().st_mtime for path in [Path(__file__), *SOURCE.rglob("*.[chS]")])
+    if library.exists() and library.stat().st_mtime > newest:
+        return library
+    library.parent.mkdir(parents=True, exist_ok=True)
+    draft = library.with_name(f".{os.getpid()}.so")
+    compiler = [sys.executable, "-m", "ziglang", "cc", "-target", f"{machine}-linux-gnu.{OLDEST_GLIBC}"]
+    release = ["-O2", "-s", "-Wl,-soname,libcardshare.so", "-Wl,-z,defs"]
+    subprocess.run([*compiler, *FLAGS, *release, *sources(), "-o", draft], check=True)
+    return draft.replace(library)
+
+
+def build_all() -> list[Path]:
+    return [build(machine) for machine in MACHINES]
+
+
+if __name__ == "__main__":
+    build_all()

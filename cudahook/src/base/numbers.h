@@ -1,0 +1,27 @@
+/* Arithmetic on sizes that come from the program: it saturates, so that no overflow passes the cap. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/param.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define CLAMP(value, low, high) MAX(low, MIN(value, high))
+
+static inline uint64_t plus(uint64_t a, uint64_t b) {
+    uint64_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? UINT64_MAX : sum;
+}
+
+static inline uint64_t minus(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
+static inline uint64_t times(uint64_t a, uint64_t b) {
+    uint64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
+
+/* Fibonacci hashing: the high bits of the result depend on every bit of the value. */
+static inline uint64_t scramble(uint64_t value) {
+    return value * 0x9e3779b97f4a7c15u;
+}

@@ -1,0 +1,44 @@
+/* Our dlsym. libc finds the caller, for RTLD_NEXT and RTLD_DEFAULT, by the return address. A wrapper
+ * in C would put its own there, so this one asks dlsym_route where to go, and jumps. */
+
+    .text
+    .globl dlsym
+    .type dlsym, %function
+    .p2align 4
+dlsym:
+    .cfi_startproc
+#if defined(__x86_64__)
+    endbr64
+    sub $24, %rsp
+    .cfi_adjust_cfa_offset 24
+    mov %rdi, (%rsp)
+    mov %rsi, 8(%rsp)
+    mov %rsi, %rdi
+    call dlsym_route
+    mov (%rsp), %rdi
+    mov 8(%rsp), %rsi
+    add $24, %rsp
+    .cfi_adjust_cfa_offset -24
+    jmp *%rax
+#elif defined(__aarch64__)
+    stp x29, x30, [sp, #-32]!
+    .cfi_adjust_cfa_offset 32
+    .cfi_rel_offset x29, 0
+    .cfi_rel_offset x30, 8
+    stp x0, x1, [sp, #16]
+    mov x0, x1
+    bl dlsym_route
+    mov x16, x0
+    ldp x0, x1, [sp, #16]
+    ldp x29, x30, [sp], #32
+    .cfi_adjust_cfa_offset -32
+    .cfi_restore x29
+    .cfi_restore x30
+    br x16
+#else
+#error "the hook is written for x86-64 and aarch64"
+#endif
+    .cfi_endproc
+    .size dlsym, . - dlsym
+
+    .section .note.GNU-stack, "", %progbits

@@ -1,0 +1,161 @@
+#include "memory/caches.h"
+
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "base/state.h"
+#include "pod/ledger.h"
+
+static PER_PROCESS struct {
+    pthread_mutex_t lock;
+    CUstreamCaptureMode capture_mode; /* of the thread that holds the lock */
+    struct cache *first;
+    atomic_bool ever_charged;
+} caches;
+
+void caches_enter(void) {
+    CUstreamCaptureMode mode = capture_relax();
+    pthread_mutex_lock(&caches.lock);
+    caches.capture_mode = mode;
+}
+
+void caches_leave(void) {
+    CUstreamCaptureMode mode = caches.capture_mode;
+    pthread_mutex_unlock(&caches.lock);
+    capture_restore(mode);
+}
+
+static struct cache *cache_of(CUmemoryPool pool, CUdevice device) {
+    struct cache *cache = caches.first;
+    while (cache && (cache->destroyed || cache->pool != pool || cache->device != device))
+        cache = cache->next;
+    if (!cache && (cache = malloc(sizeof *cache))) {
+        *cache = (struct cache){.pool = pool, .device = device, .next = caches.first};
+        caches.first = cache;
+    }
+    return cache;
+}
+
+struct cache *cache_of_pool(CUmemoryPool pool) {
+    return pool ? cache_of(pool, 0) : NULL;
+}
+
+struct cache *cache_of_graphs(CUdevice device) {
+    return cache_of(NULL, device);
+}
+
+static void discard(struct cache *cache) {
+    struct cache **link = &caches.first;
+    while (*link != cache)
+        link = &(*link)->next;
+    *link = cache->next;
+    free(cache);
+}
+
+static uint64_t reserved(const struct cache *cache) {
+    cuuint64_t bytes = 0;
+    if (cache->on_host)
+        return 0;
+    if (cache->destroyed)
+        return cache->lent ? cache->charged : 0;
+    if (cache->pool)
+        DRIVER(cuMemPoolGetAttribute, cache->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    else
+        DRIVER(cuDeviceGetGraphMemAttribute, cache->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    return MAX(bytes, cache->lent);
+}
+
+bool cache_settle(struct cache *cache) {
+    uint64_t bytes = reserved(cache);
+    bool within = ledger_reserve(minus(bytes, cache->charged));
+    if (!within)
+        ledger_add(bytes - cache->charged);
+    else if (bytes < cache->charged)
+        ledger_release(cache->charged - bytes);
+    cache->charged = bytes;
+    if (cache->destroyed && !cache->lent)
+        discard(cache);
+    return within;
+}
+
+static void trim_cache(const struct cache *cache) {
+    if (!cache->pool)
+        DRIVER(cuDeviceGraphMemTrim, cache->device);
+    else if (!cache->destroyed)
+        DRIVER(cuMemPoolTrimTo, cache->pool, 0);
+}
+
+static void settle_all(bool trim) {
+    for (struct cache *cache = caches.first, *next; cache; cache = next) {
+        next = cache->next;
+        if (trim && cache->charged)
+            trim_cache(cache);
+        if (cache->charged)
+            cache_settle(cache);
+    }
+}
+
+static bool book(struct cache *cache, uint64_t least, uint64_t most) {
+    uint64_t lacking = minus(least, minus(cache->charged, cache->lent));
+    if (ledger_try_reserve(most))
+        cache->charged += most;
+    else if (ledger_reserve(lacking))
+        cache->charged += lacking;
+    else
+        return false;
+    return true;
+}
+
+bool cache_admit(struct cache *cache, uint64_t least, uint64_t most) {
+    caches.ever_charged = true;
+    if (cache->on_host || book(cache, least, most))
+        return true;
+    settle_all(true);
+    return book(cache, least, most);
+}
+
+void caches_refresh(bool trim) {
+    if (!caches.ever_charged)
+        return;
+    caches_enter();
+    settle_all(trim);
+    caches_leave();
+}
+
+void caches_take_back(CUstream stream) {
+    CUstreamCaptureMode mode = capture_relax();
+    DRIVER(cuStreamSynchronize, stream);
+    capture_restore(mode);
+    caches_refresh(true);
+}
+
+/* Caches shrink when they are trimmed, and pools also whenever the program synchronises. */
+static CUresult refreshed(CUresult result) {
+    caches_refresh(false);
+    return result;
+}
+
+CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
+    return refreshed(DRIVER(cuMemPoolTrimTo, pool, keep));
+}
+
+CUresult cuDeviceGraphMemTrim(CUdevice device) {
+    return refreshed(DRIVER(cuDeviceGraphMemTrim, device));
+}
+
+static CUresult synchronize_stream(bool per_thread, CUstream stream) {
+    return refreshed(DRIVER_STREAMED(per_thread, cuStreamSynchronize, stream));
+}
+EXPORT_STREAMED(cuStreamSynchronize, (CUstream stream), synchronize_stream, stream)
+
+CUresult cuEventSynchronize(CUevent event) {
+    return refreshed(DRIVER(cuEventSynchronize, event));
+}
+
+CUresult cuCtxSynchronize(void) {
+    return refreshed(DRIVER(cuCtxSynchronize, ));
+}
+
+CUresult cuCtxSynchronize_v2(CUcontext context) {
+    return refreshed(DRIVER(cuCtxSynchronize_v2, context));
+}

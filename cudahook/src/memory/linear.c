@@ -1,0 +1,111 @@
+/* Plain device memory, and the heaps that a context can be told to set aside. */
+#include "base/numbers.h"
+#include "memory/cap.h"
+#include "memory/contexts.h"
+#include "memory/owned.h"
+#include "memory/pools.h"
+
+static CUresult keep(CUresult result, const CUdeviceptr *address, struct holding holding) {
+    holding.key = result == CUDA_SUCCESS ? *address : 0;
+    return owned_keep(result, LINEAR, holding);
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
+    struct holding holding = {.bytes = bytes};
+    return context_reserve(&holding) ?: keep(DRIVER(cuMemAlloc_v2, address, bytes), address, holding);
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags) {
+    struct holding holding = {.bytes = bytes};
+    return context_reserve(&holding)
+               ?: keep(DRIVER(cuMemAllocManaged, address, bytes, flags), address, holding);
+}
+
+/* The driver chooses the pitch. This is booked beforehand, and the difference once it is known. */
+static uint64_t pitched_bytes(uint64_t width, uint64_t height) {
+    return times(plus(width, 511) / 512 * 512, height);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element) {
+    struct holding holding = {.bytes = pitched_bytes(width, height)};
+    CUresult result = context_reserve(&holding);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = DRIVER(cuMemAllocPitch_v2, address, pitch, width, height, element);
+    if (result != CUDA_SUCCESS)
+        return keep(result, address, holding);
+    uint64_t bytes = times(*pitch, height);
+    result = cap_reserve(minus(bytes, holding.bytes));
+    if (result == CUDA_SUCCESS) {
+        ledger_release(minus(holding.bytes, bytes));
+        holding.bytes = bytes;
+    } else {
+        DRIVER(cuMemFree_v2, *address);
+    }
+    return keep(result, address, holding);
+}
+
+/* Either way to free takes plain memory and a pool's alike. */
+#define FREE(address, call)                                                                                  \
+    ({                                                                                                       \
+        struct holding owned = owned_take(LINEAR, address);                                                  \
+        struct holding lent = owned.key ? (struct holding){0} : pool_take(address);                          \
+        pool_drop(owned_drop(call, LINEAR, owned), lent);                                                    \
+    })
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+    return FREE(address, DRIVER(cuMemFree_v2, address));
+}
+
+static CUresult free_in_stream(bool per_thread, CUdeviceptr address, CUstream stream) {
+    return FREE(address, DRIVER_STREAMED(per_thread, cuMemFreeAsync, address, stream));
+}
+EXPORT_STREAMED(cuMemFreeAsync, (CUdeviceptr address, CUstream stream), free_in_stream, address, stream)
+
+/* The forms from before CUDA 3.2, with 32-bit addresses. */
+
+static CUresult keep_narrow(CUresult result, const unsigned *address, struct holding holding) {
+    CUdeviceptr wide = result == CUDA_SUCCESS ? *address : 0;
+    return keep(result, &wide, holding);
+}
+
+CUresult cuMemAlloc(unsigned *address, unsigned bytes) {
+    struct holding holding = {.bytes = bytes};
+    return context_reserve(&holding) ?: keep_narrow(DRIVER(cuMemAlloc, address, bytes), address, holding);
+}
+
+CUresult cuMemAllocPitch(unsigned *address, unsigned *pitch, unsigned width, unsigned height,
+                         unsigned element) {
+    struct holding holding = {.bytes = pitched_bytes(width, height)};
+    return context_reserve(&holding)
+               ?: keep_narrow(DRIVER(cuMemAllocPitch, address, pitch, width, height, element), address,
+                              holding);
+}
+
+CUresult cuMemFree(unsigned address) {
+    return FREE(address, DRIVER(cuMemFree, address));
+}
+
+/* The default sizes are part of the context's overhead; a size that the program sets is booked. */
+CUresult cuCtxSetLimit(CUlimit limit, size_t bytes) {
+    if (limit != CU_LIMIT_MALLOC_HEAP_SIZE && limit != CU_LIMIT_PRINTF_FIFO_SIZE)
+        return DRIVER(cuCtxSetLimit, limit, bytes);
+    enum owned_kind kind = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? MALLOC_HEAP : PRINTF_BUFFER;
+    struct holding heap = {0};
+    CUresult result = context_reserve(&heap);
+    if (result != CUDA_SUCCESS)
+        return result;
+    heap.key = (uintptr_t)heap.owner;
+    uint64_t before = owned_take(kind, heap.key).bytes;
+    uint64_t booked = before;
+    result = cap_reserve(minus(bytes, before));
+    if (result == CUDA_SUCCESS) {
+        booked = MAX(before, bytes);
+        result = DRIVER(cuCtxSetLimit, limit, bytes);
+    }
+    heap.bytes = result == CUDA_SUCCESS ? bytes : before;
+    ledger_release(booked - heap.bytes);
+    owned_keep(CUDA_SUCCESS, kind, heap);
+    return result;
+}

@@ -1,0 +1,17 @@
+/* Memory that belongs to a context, and is freed with it. */
+#pragma once
+
+#include "base/map.h"
+#include "intercept/driver.h"
+
+enum owned_kind { LINEAR, ARRAY, MIPMAP, MALLOC_HEAP, PRINTF_BUFFER, OWNED_KINDS };
+
+/* Ends a call that had `holding.bytes` booked for it: keeps the record, or gives the bytes back. */
+CUresult owned_keep(CUresult result, enum owned_kind kind, struct holding holding);
+
+/* A free takes the record out before the driver is called: once the driver has freed the address,
+ * another thread may be given it. `owned_drop` then ends the call. An unknown key gives all zeros. */
+struct holding owned_take(enum owned_kind kind, uint64_t key);
+CUresult owned_drop(CUresult result, enum owned_kind kind, struct holding holding);
+
+void owned_sweep(CUcontext context);

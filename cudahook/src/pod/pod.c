@@ -1,0 +1,84 @@
+#include "pod/pod.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/state.h"
+#include "pod/lease.h"
+#include "pod/ledger.h"
+#include "pod/limits.h"
+
+enum stage { FAILED = -1, INERT, OPEN, JOINED };
+
+static PER_PROCESS _Atomic enum stage stage;
+static PER_PROCESS pthread_mutex_t setup;
+
+/* A fork waits for set-up to end, so that the child knows every file that it must close. */
+static void before_fork(void) {
+    pthread_mutex_lock(&setup);
+}
+
+static void in_parent(void) {
+    pthread_mutex_unlock(&setup);
+}
+
+static void in_child(void) {
+    ledger_close();
+    lease_close();
+    state_forget();
+}
+
+static void watch_forks(void) {
+    pthread_atfork(before_fork, in_parent, in_child);
+}
+
+static const char *take_slot(const char *path) {
+    (void)path;
+    return ledger_take_slot();
+}
+
+/* The files lie beside the library itself, so no change of environment can hide them. */
+static bool use(const char *library, const char *name, const char *(*action)(const char *path)) {
+    char path[PATH_MAX];
+    const char *slash = strrchr(library, '/');
+    snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - library) : 0, library, name);
+    const char *fault = action(path);
+    if (fault)
+        log_line("cannot use %s (%s), so CUDA will not start: it never runs without its limits", path, fault);
+    return !fault;
+}
+
+static enum stage reach(enum stage goal) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    Dl_info self;
+    const char *library = dladdr((void *)reach, &self) ? self.dli_fname : "";
+    driver_bind(CUDA);
+
+    int cancellation;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+    pthread_mutex_lock(&setup);
+    if (stage == INERT)
+        stage = use(library, "limits", limits_read) && use(library, "ledger", ledger_open) ? OPEN : FAILED;
+    if (stage == OPEN && goal == JOINED)
+        stage = use(library, "ledger", take_slot) && use(library, "lease", lease_open) ? JOINED : FAILED;
+    pthread_mutex_unlock(&setup);
+    pthread_setcancelstate(cancellation, NULL);
+    return stage;
+}
+
+bool pod_open(void) {
+    return stage >= OPEN || reach(OPEN) >= OPEN;
+}
+
+CUresult pod_join(void) {
+    return stage == JOINED || reach(JOINED) == JOINED ? CUDA_SUCCESS : CUDA_ERROR_NOT_PERMITTED;
+}
+
+CUresult cuInit(unsigned flags) {
+    if (!driver_function(ID_cuInit))
+        return CUDA_ERROR_NOT_FOUND;
+    return pod_join() ?: DRIVER(cuInit, flags);
+}

@@ -1,0 +1,151 @@
+#include "cards.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PROCESSES 508
+#define RUNS (1 << 20)
+
+struct shared {
+    _Atomic int64_t free_at;
+    _Atomic uint64_t used, peak, runs;
+    _Atomic uint64_t held[PROCESSES];
+    struct {
+        int64_t tag, start, end;
+    } log[RUNS];
+};
+
+struct hardware {
+    struct shared *shared;
+    uint64_t usable;
+    int64_t tag;
+    int file, slot;
+};
+
+const char *machine_file(const char *name) {
+    static _Thread_local char path[PATH_MAX];
+    const char *directory = getenv("SIMCARD_DIR");
+    Dl_info self;
+    dladdr((void *)machine_file, &self);
+    if (directory)
+        snprintf(path, sizeof path, "%s/%s", directory, name);
+    else
+        snprintf(path, sizeof path, "%.*s/state/%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
+                 self.dli_fname, name);
+    return path;
+}
+
+int cards_read(struct card *cards) {
+    FILE *file = fopen(machine_file("cards"), "re");
+    int count = 0;
+    for (struct card *card = cards; file && count < MOST_CARDS; card++, count++) {
+        if (fscanf(file, "%63s %lu %lu %63s %95[^\n]", card->uuid, &card->total, &card->reserved,
+                   card->conditions, card->name) != 5)
+            break;
+        card->total *= MIB;
+        card->reserved *= MIB;
+    }
+    if (file)
+        fclose(file);
+    return file ? count : -1;
+}
+
+int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+/* The real driver spins, and so returns on time. This spins only for the last moment. */
+void sleep_until(int64_t time) {
+    int64_t early = time - 100000;
+    struct timespec wake = {early / 1000000000, early % 1000000000};
+    while (now() < early)
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
+    while (now() < time) {
+    }
+}
+
+/* These locks belong to the process, so its memory is free when it dies, whatever children it has. */
+static bool lock_slot(const struct hardware *hardware, int slot, short kind) {
+    struct flock lock = {.l_type = kind, .l_start = slot, .l_len = 1};
+    return fcntl(hardware->file, F_SETLK, &lock) == 0;
+}
+
+static void clear_slot(struct shared *shared, int slot) {
+    shared->used -= atomic_exchange(&shared->held[slot], 0);
+}
+
+struct hardware *hardware_open(const struct card *card) {
+    struct hardware *hardware = calloc(1, sizeof *hardware);
+    const char *tag = getenv("SIMCARD_TAG");
+    hardware->tag = tag ? atol(tag) : getpid();
+    hardware->usable = card->total - card->reserved;
+    hardware->file = open(machine_file(card->uuid), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    fchmod(hardware->file, 0666);
+    if (ftruncate(hardware->file, sizeof *hardware->shared) != 0) {
+        perror("the simulated card's file");
+        abort();
+    }
+    hardware->shared =
+        mmap(NULL, sizeof *hardware->shared, PROT_READ | PROT_WRITE, MAP_SHARED, hardware->file, 0);
+    hardware->slot = -1;
+    return hardware;
+}
+
+uint64_t hardware_used(struct hardware *hardware) {
+    for (int slot = 0; slot < PROCESSES; slot++)
+        if (slot != hardware->slot && hardware->shared->held[slot] && lock_slot(hardware, slot, F_WRLCK)) {
+            clear_slot(hardware->shared, slot);
+            lock_slot(hardware, slot, F_UNLCK);
+        }
+    return hardware->shared->used;
+}
+
+bool hardware_take(struct hardware *hardware, uint64_t bytes) {
+    struct shared *shared = hardware->shared;
+    if (hardware->slot < 0) {
+        hardware_used(hardware);
+        while (!lock_slot(hardware, ++hardware->slot, F_WRLCK)) {
+        }
+        clear_slot(shared, hardware->slot);
+    }
+    if (bytes > hardware->usable ||
+        (shared->used + bytes > hardware->usable && hardware_used(hardware) + bytes > hardware->usable))
+        return false;
+    shared->held[hardware->slot] += bytes;
+    uint64_t used = shared->used += bytes, peak = shared->peak;
+    while (used > peak && !atomic_compare_exchange_weak(&shared->peak, &peak, used)) {
+    }
+    return true;
+}
+
+void hardware_give(struct hardware *hardware, uint64_t bytes) {
+    if (!bytes)
+        return;
+    hardware->shared->used -= bytes;
+    hardware->shared->held[hardware->slot] -= bytes;
+}
+
+int64_t hardware_run(struct hardware *hardware, int64_t earliest, int64_t length) {
+    struct shared *shared = hardware->shared;
+    int64_t free_at = shared->free_at, start;
+    do
+        start = MAX(free_at, earliest);
+    while (!atomic_compare_exchange_weak(&shared->free_at, &free_at, start + length));
+    shared->log[shared->runs++ % RUNS] = (__typeof__(*shared->log)){hardware->tag, start, start + length};
+    return start + length;
+}
+
+int64_t hardware_free_at(struct hardware *hardware) {
+    return hardware->shared->free_at;
+}

@@ -1,0 +1,37 @@
+/* The simulated machine: its cards, and what all processes share of each. simulator.py describes the files.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MIB ((uint64_t)1 << 20)
+#define MOST_CARDS 16
+
+struct card {
+    char uuid[64];
+    char name[96];
+    char conditions[64];
+    uint64_t total;
+    uint64_t reserved;
+};
+
+const char *machine_file(const char *name);
+
+/* Reads the list anew, so that a test can change it under a running process. */
+int cards_read(struct card *cards);
+
+int64_t now(void);
+void sleep_until(int64_t time);
+
+/* A card's memory and clock. None of this takes a lock: a test may stop or kill a process at any point. */
+struct hardware;
+struct hardware *hardware_open(const struct card *card);
+bool hardware_take(struct hardware *hardware, uint64_t bytes);
+void hardware_give(struct hardware *hardware, uint64_t bytes);
+uint64_t hardware_used(struct hardware *hardware);
+
+/* Queues work behind everyone's, but not before `earliest`, and returns when it will end. */
+int64_t hardware_run(struct hardware *hardware, int64_t earliest, int64_t length);
+int64_t hardware_free_at(struct hardware *hardware);

@@ -1,0 +1,243 @@
+/* Devices and contexts. */
+#include <stdio.h>
+
+#include "driver.h"
+
+#define STACK_DEPTH 16
+
+pthread_mutex_t driver_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+static struct device devices[MOST_CARDS];
+static int device_count = -1;
+static _Thread_local CUcontext stack[STACK_DEPTH];
+static _Thread_local int depth;
+
+/* Stands in for the NVIDIA container runtime too, which hides the cards that the variable leaves out. */
+static bool is_visible(const struct card *card) {
+    const char *visible = getenv("NVIDIA_VISIBLE_DEVICES");
+    return !strstr(card->conditions, "lost") &&
+           (!visible || !strcmp(visible, "all") || strstr(visible, card->uuid));
+}
+
+CUresult cuInit(unsigned flags) {
+    LOCKED;
+    struct card cards[MOST_CARDS];
+    REQUIRE(flags == 0);
+    if (device_count < 0) {
+        device_count = 0;
+        for (int index = 0, count = cards_read(cards); index < count; index++)
+            if (is_visible(&cards[index]))
+                devices[device_count++] = (struct device){cards[index], hardware_open(&cards[index])};
+    }
+    return device_count ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult device_of(CUdevice ordinal, struct device **device) {
+    if (device_count <= 0)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    if (ordinal < 0 || ordinal >= device_count)
+        return CUDA_ERROR_INVALID_DEVICE;
+    *device = &devices[ordinal];
+    return CUDA_SUCCESS;
+}
+
+CUresult current_context(CUcontext *context) {
+    *context = stack[depth];
+    if (device_count <= 0)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    return !*context              ? CUDA_ERROR_INVALID_CONTEXT
+           : (*context)->life % 2 ? CUDA_SUCCESS
+                                  : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    *count = MAX(device_count, 0);
+    return device_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuDeviceGet(CUdevice *handle, int ordinal) {
+    *handle = ordinal;
+    return device_of(ordinal, &(struct device *){0});
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice ordinal) {
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    snprintf(name, size, "%s", device->card.name);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice ordinal) {
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    const char *text = device->card.uuid + strlen("GPU-");
+    *uuid = (CUuuid){0};
+    for (int byte = 0; byte < 16 && strlen(text) >= 2; byte++, text += 2) {
+        text += *text == '-';
+        sscanf(text, "%2hhx", (unsigned char *)&uuid->bytes[byte]);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice ordinal) {
+    return cuDeviceGetUuid_v2(uuid, ordinal);
+}
+
+static void start(CUcontext context, struct device *device) {
+    *context = (struct CUctx_st){device, context->life + 1, context->users, .legacy.context = context};
+}
+
+static void stop(CUcontext context) {
+    if (context->life % 2 == 0)
+        return;
+    things_free_all(context);
+    hardware_give(context->device->hardware, context->heap);
+    context->life++;
+}
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal) {
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    *context = calloc(1, sizeof **context);
+    start(*context, device);
+    (*context)->users = 1;
+    return cuCtxPushCurrent_v2(*context);
+}
+
+CUresult cuCtxCreate(CUcontext *context, unsigned flags, CUdevice ordinal) {
+    return cuCtxCreate_v2(context, flags, ordinal);
+}
+
+CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *list, int count, unsigned flags,
+                        CUdevice ordinal) {
+    return cuCtxCreate_v2(context, flags, ordinal);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags, CUdevice ordinal) {
+    return cuCtxCreate_v2(context, flags, ordinal);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context) {
+    LOCKED;
+    if (!context || context->life % 2 == 0 || context == &context->device->primary)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    stop(context);
+    return stack[depth] == context ? cuCtxPopCurrent_v2(&context) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxDestroy(CUcontext context) {
+    return cuCtxDestroy_v2(context);
+}
+
+CUresult cuCtxAttach(CUcontext *context, unsigned flags) {
+    CHECK(current_context(context));
+    (*context)->users++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext context) {
+    return --context->users ? CUDA_SUCCESS : cuCtxDestroy_v2(context);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal) {
+    LOCKED;
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    *context = &device->primary;
+    if (device->primary.life % 2 == 0)
+        start(*context, device);
+    device->primary.users++;
+    return CUDA_SUCCESS;
+}
+
+/* Stands for the private table that the CUDA runtime has. */
+CUresult simcard_private_retain(CUcontext *context, CUdevice ordinal) {
+    return cuDevicePrimaryCtxRetain(context, ordinal);
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice ordinal) {
+    LOCKED;
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    stop(&device->primary);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice ordinal) {
+    LOCKED;
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    if (!device->primary.users)
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return --device->primary.users ? CUDA_SUCCESS : cuDevicePrimaryCtxReset_v2(ordinal);
+}
+
+CUresult cuDevicePrimaryCtxReset(CUdevice ordinal) {
+    return cuDevicePrimaryCtxReset_v2(ordinal);
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice ordinal) {
+    return cuDevicePrimaryCtxRelease_v2(ordinal);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice ordinal, unsigned *flags, int *active) {
+    struct device *device;
+    CHECK(device_of(ordinal, &device));
+    *flags = 0;
+    *active = device->primary.life % 2;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    stack[depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    *context = stack[depth];
+    return device_count > 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    REQUIRE(context && depth + 1 < STACK_DEPTH);
+    stack[++depth] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
+    *context = stack[depth];
+    stack[depth] = NULL;
+    depth -= depth > 0;
+    return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxGetDevice(CUdevice *ordinal) {
+    CUcontext context;
+    CHECK(current_context(&context));
+    *ordinal = context->device - devices;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t bytes) {
+    LOCKED;
+    CUcontext context;
+    CHECK(current_context(&context));
+    if (limit != CU_LIMIT_MALLOC_HEAP_SIZE)
+        return CUDA_SUCCESS;
+    if (bytes > context->heap && !hardware_take(context->device->hardware, bytes - context->heap))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    hardware_give(context->device->hardware, context->heap - MIN(bytes, context->heap));
+    context->heap = bytes;
+    return CUDA_SUCCESS;
+}
+
+/* Any image loads, and has a function of any name. */
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    *module = malloc(1);
+    return current_context(&(CUcontext){0});
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    *function = (CUfunction)strdup(name);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,187 @@
+/* A simulated NVML, with what the agent, the doctor and nvidia-ml-py use. */
+#include <nvml.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cards.h"
+
+struct nvmlEventSet_st {
+    long read_to;
+    bool registered[MOST_CARDS];
+};
+
+static int started;
+static struct hardware *opened[MOST_CARDS];
+
+static nvmlDevice_t handle_of(int index) {
+    return (nvmlDevice_t)(intptr_t)(index + 1);
+}
+
+static int index_of(nvmlDevice_t device) {
+    return (int)(intptr_t)device - 1;
+}
+
+static nvmlReturn_t find(nvmlDevice_t device, struct card *card) {
+    struct card cards[MOST_CARDS];
+    int index = index_of(device);
+    if (!started)
+        return NVML_ERROR_UNINITIALIZED;
+    if (index < 0 || index >= cards_read(cards))
+        return NVML_ERROR_INVALID_ARGUMENT;
+    *card = cards[index];
+    return strstr(card->conditions, "lost") ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+}
+
+#define FIND(device, card)                                                                                   \
+    struct card card;                                                                                        \
+    nvmlReturn_t found = find(device, &card);                                                                \
+    if (found != NVML_SUCCESS)                                                                               \
+    return found
+
+static nvmlReturn_t copy(char *to, unsigned size, const char *text) {
+    return snprintf(to, size, "%s", text) < (int)size ? NVML_SUCCESS : NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    struct card cards[MOST_CARDS];
+    if (cards_read(cards) < 0)
+        return NVML_ERROR_DRIVER_NOT_LOADED;
+    started++;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInit_v2(void) {
+    return nvmlInitWithFlags(0);
+}
+
+nvmlReturn_t nvmlShutdown(void) {
+    return started ? (started--, NVML_SUCCESS) : NVML_ERROR_UNINITIALIZED;
+}
+
+const char *nvmlErrorString(nvmlReturn_t result) {
+    return result == NVML_SUCCESS ? "Success" : "Simulated error";
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
+    return copy(version, size, "0.0.simulated");
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
+    struct card cards[MOST_CARDS];
+    int found = cards_read(cards);
+    *count = found < 0 ? 0 : found;
+    return started ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
+    *device = handle_of(index);
+    return find(*device, &(struct card){0});
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    struct card cards[MOST_CARDS];
+    for (int index = cards_read(cards) - 1; index >= 0; index--)
+        if (strcmp(cards[index].uuid, uuid) == 0)
+            return nvmlDeviceGetHandleByIndex_v2(index, device);
+    return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned *index) {
+    *index = index_of(device);
+    return find(device, &(struct card){0});
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
+    FIND(device, card);
+    return copy(uuid, size, card.uuid);
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
+    FIND(device, card);
+    return copy(name, size, card.name);
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    FIND(device, card);
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    struct hardware **hardware = &opened[index_of(device)];
+    if (!*hardware && access(machine_file(card.uuid), W_OK) == 0)
+        *hardware = hardware_open(&card);
+    memory->total = card.total;
+    memory->reserved = card.reserved;
+    memory->used = *hardware ? hardware_used(*hardware) : 0;
+    memory->free = card.total - card.reserved - memory->used;
+    return NVML_SUCCESS;
+}
+
+/* The first version counts what the driver reserves as used. */
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
+    nvmlMemory_v2_t full = {.version = nvmlMemory_v2};
+    nvmlReturn_t result = nvmlDeviceGetMemoryInfo_v2(device, &full);
+    *memory = (nvmlMemory_t){.total = full.total, .free = full.free, .used = full.used + full.reserved};
+    return result;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
+    FIND(device, card);
+    *current = *pending = NVML_DEVICE_MIG_ENABLE;
+    return strstr(card.conditions, "mig") ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode) {
+    FIND(device, card);
+    *mode =
+        strstr(card.conditions, "exclusive") ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS : NVML_COMPUTEMODE_DEFAULT;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
+    struct stat status;
+    *set = calloc(1, sizeof **set);
+    (*set)->read_to = stat(machine_file("xids"), &status) == 0 ? status.st_size : 0;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
+    free(set);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long *types) {
+    *types = nvmlEventTypeXidCriticalError;
+    return find(device, &(struct card){0});
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+    FIND(device, card);
+    set->registered[index_of(device)] |= (types & nvmlEventTypeXidCriticalError) != 0;
+    return NVML_SUCCESS;
+}
+
+static bool next_xid(nvmlEventSet_t set, nvmlEventData_t *event) {
+    FILE *file = fopen(machine_file("xids"), "re");
+    unsigned index, xid;
+    bool found = false;
+    if (!file)
+        return false;
+    fseek(file, set->read_to, SEEK_SET);
+    while (!found && fscanf(file, "%u %u\n", &index, &xid) == 2) {
+        set->read_to = ftell(file);
+        found = index < MOST_CARDS && set->registered[index];
+        *event =
+            (nvmlEventData_t){handle_of(index), nvmlEventTypeXidCriticalError, xid, UINT32_MAX, UINT32_MAX};
+    }
+    fclose(file);
+    return found;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, unsigned milliseconds) {
+    for (int64_t deadline = now() + milliseconds * 1000000L; !next_xid(set, event); usleep(10000))
+        if (now() >= deadline)
+            return NVML_ERROR_TIMEOUT;
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,153 @@
+"""A simulated NVIDIA driver: `build` makes its libraries, and a `Machine` is its cards.
+
+The libraries find their machine in the directory $SIMCARD_DIR, or else in `state` beside them. There,
+`cards` lists the cards, `xids` the Xid events, and a file named after each card holds its memory, its
+clock and a log of the kernels that it ran, each tagged with $SIMCARD_TAG or else a process number.
+"""
+
+import hashlib
+import platform
+import shutil
+import struct
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from tests.cudahook import nvidia
+
+HERE = Path(__file__).parent
+BUILDS = HERE.parents[1] / "build" / "cudahook"
+
+_COUNTERS = struct.Struct("<q3Q")
+_RUN = struct.Struct("<3q")
+_LOG_OFFSET = 4096
+
+
+def compile_c(output, *arguments):
+    flags = ["-O2", "-g", "-D_GNU_SOURCE", "-Wall", "-Werror", "-Wno-deprecated-declarations", "-pthread"]
+    subprocess.run(["gcc", *flags, *nvidia.include_flags(), *arguments, "-o", output], check=True)
+
+
+def built(name, sources, make):
+    """A directory that `make` has filled from these sources, now or in an earlier run."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources)))
+    directory = BUILDS / f"{name}-{digest.hexdigest()[:16]}"
+    if not directory.exists():
+        BUILDS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=BUILDS) as scratch:
+            draft = Path(scratch, name)
+            draft.mkdir()
+            make(draft)
+            if not directory.exists():
+                draft.rename(directory)
+    return directory
+
+
+@cache
+def build():
+    """A directory with libcuda.so.1, libnvidia-ml.so.1, and `probe` (see programs/probe.h), which finds
+    them beside itself. `probe-per-thread` is the same program with per-thread default streams."""
+    typedefs = nvidia.packaged(nvidia.RUNTIME_PACKAGES[13], "cudaTypedefs.h")
+    sources = [*HERE.glob("sim/*"), *HERE.glob("programs/probe*"), Path(__file__), typedefs]
+    return built("driver", sources, _make)
+
+
+def install(directory):
+    """Copies the build to where any user can reach it, and returns that directory."""
+    shutil.copytree(build(), directory, dirs_exist_ok=True)
+    directory.chmod(0o755)
+    return directory
+
+
+def _make(directory):
+    def library(name, *sources):
+        compile_c(directory / name, "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-Wl,-soname,{name}", *sources)
+        return directory / name
+
+    listing = directory / "forms.c"
+    listing.write_text(_forms_source())
+    driver = [path for path in HERE.glob("sim/*.c") if path.name != "nvml.c"]
+    libraries = [
+        library("libcuda.so.1", "-ftls-model=initial-exec", "-fno-semantic-interposition", *driver, listing),
+        library("libnvidia-ml.so.1", HERE / "sim/nvml.c", HERE / "sim/cards.c"),
+    ]
+    listing.unlink()
+    probe = [*HERE.glob("programs/probe*.c"), *libraries, "-Wl,-rpath,$ORIGIN"]
+    compile_c(directory / "probe", *probe)
+    compile_c(directory / "probe-per-thread", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM", *probe)
+
+
+def _forms_source():
+    jump = "jmp" if platform.machine() == "x86_64" else "b"
+    lines = ["static int not_supported(void) { return 801; }"]
+    for symbol in sorted({form.symbol for form in nvidia.forms()}):
+        lines += [
+            f'int {symbol}(void) __attribute__((weak, alias("not_supported")));',
+            f'__attribute__((visibility("hidden"))) int private_{symbol}(void);',
+            f'__asm__(".text\\nprivate_{symbol}: {jump} {symbol}");',
+        ]
+    lines.append("const struct { const char *base, *symbol; int since; _Bool per_thread; void *a, *b; }")
+    rows = (
+        f'{{"{f.base}", "{f.symbol}", {f.since}, {int(bool(f.suffix))}, {f.symbol}, private_{f.symbol}}},'
+        for f in nvidia.forms()
+    )
+    return "\n".join([*lines, "forms[] = {", *rows, "{0}};\n"])
+
+
+@dataclass(frozen=True)
+class SimulatedCard:
+    uuid: str = "GPU-00000000-0000-4000-8000-000000000000"
+    memory_mib: int = 24564
+    reserved_mib: int = 0
+    name: str = "Simulated Card"
+    conditions: tuple[str, ...] = ()
+    """Any of "lost", "mig" and "exclusive"."""
+
+
+class Machine:
+    def __init__(self, directory, cards=None):
+        self.directory = directory
+        directory.mkdir(parents=True, exist_ok=True)
+        directory.chmod(0o777)
+        self.set_cards([SimulatedCard()] if cards is None else cards)
+
+    def set_cards(self, cards):
+        """NVML sees the change at its next call; CUDA in the next process."""
+        self.cards = list(cards)
+        draft = self.directory / "cards.new"
+        draft.write_text(
+            "".join(
+                f"{c.uuid} {c.memory_mib} {c.reserved_mib} {','.join(c.conditions) or 'well'} {c.name}\n"
+                for c in cards
+            )
+        )
+        draft.replace(self.directory / "cards")
+
+    def raise_xid(self, index, xid):
+        with (self.directory / "xids").open("a") as file:
+            file.write(f"{index} {xid}\n")
+
+    def _counters(self, index):
+        with (self.directory / self.cards[index].uuid).open("rb") as file:
+            return _COUNTERS.unpack(file.read(_COUNTERS.size))
+
+    def used(self, index=0):
+        """Bytes that the card has really given out."""
+        return self._counters(index)[1]
+
+    def peak(self, index=0):
+        return self._counters(index)[2]
+
+    def runs(self, tag=None, index=0):
+        """When each kernel started and ended, in the seconds of time.monotonic()."""
+        with (self.directory / self.cards[index].uuid).open("rb") as file:
+            file.seek(_LOG_OFFSET)
+            log = _RUN.iter_unpack(file.read(self._counters(index)[3] * _RUN.size))
+        return sorted((start / 1e9, end / 1e9) for owner, start, end in log if end and tag in (None, owner))
+
+
+def busy(runs, start, end):
+    """The part of the time from `start` to `end` that these kernels had the card."""
+    return sum(max(0, min(end, stop) - max(start, begin)) for begin, stop in runs) / (end - start)

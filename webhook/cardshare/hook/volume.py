@@ -1,0 +1,130 @@
+"""A pod's directory: the hook and its files, laid out for the agent and `cardshare run` alike."""
+
+import fcntl
+import os
+import platform
+import secrets
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardshare.hook import formats
+from cardshare.hook.formats import Limits
+
+LIBRARY = "libcardshare.so"
+PRELOAD = "ld.so.preload"
+LIMITS = "limits"
+LEDGER = "ledger"
+LEASE = "lease"
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class VolumeError(Exception):
+    """The directory cannot be laid out; the message says why."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the hook has recorded for one pod. The pod can write these, so they are only reports."""
+
+    used_bytes: int
+    refusals: int
+    throttled_seconds: float
+    loaded: bool
+    """Whether a process has used CUDA or NVML through the hook; until then the hook is inert."""
+
+
+def packaged_library() -> Path:
+    """Return the hook that this installation carries for this machine."""
+    machine = platform.machine()
+    path = Path(__file__).parent / "lib" / machine / LIBRARY
+    if not path.is_file():
+        raise VolumeError(
+            f"this installation has no hook for {machine}: it is built for x86_64 and aarch64 Linux"
+        )
+    return path
+
+
+def lay_out(
+    directory: Path, limits: Limits, *, lease: Path, seen_at: Path, library: Path | None = None
+) -> None:
+    """Fill `directory` for a new pod, replacing what an interrupted attempt left there.
+
+    `lease` is the card's file: it is made if missing, and must be on the same mount. `seen_at` is
+    where the pod's processes will find the directory. Any user may run them, hence the modes.
+    """
+    try:
+        code = (library or packaged_library()).read_bytes()
+        directory.mkdir(parents=True, exist_ok=True)
+        directory.chmod(0o755)
+        (directory / LIMITS).unlink(missing_ok=True)
+        # A copy, never a link: a pod that could write to it would change every pod's hook.
+        _write(directory / LIBRARY, code, 0o555)
+        _write(directory / PRELOAD, os.fsencode(seen_at / LIBRARY) + b"\n", 0o444)
+        _write(directory / LEDGER, formats.empty_ledger(), 0o666)
+        _link_lease(lease, directory / LEASE)
+        _write(directory / LIMITS, formats.encode_limits(limits, secrets.randbits(48)), 0o444)
+    except OSError as error:
+        raise VolumeError(f"cannot lay out the hook's files in {directory}: {error}") from error
+
+
+def is_complete(directory: Path) -> bool:
+    """Tell whether `lay_out` ran to its end here; it writes the limits last."""
+    return all((directory / name).is_file() for name in (LIBRARY, PRELOAD, LEDGER, LEASE, LIMITS))
+
+
+def read_usage(directory: Path) -> Usage | None:
+    """Read a pod's counters without ever blocking; None if its ledger is missing or damaged."""
+    try:
+        descriptor = os.open(directory / LEDGER, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            return _read_ledger(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+
+
+def _read_ledger(descriptor: int) -> Usage | None:
+    data = os.pread(descriptor, formats.LEDGER_SIZE, 0)
+    if len(data) < formats.LEDGER_SIZE or not data.startswith(formats.LEDGER_MAGIC):
+        return None
+    _, starts, refusals, throttled_ns = formats.LEDGER_HEADER.unpack_from(data)
+    used = 0
+    for offset in range(formats.LEDGER_HEADER.size, len(data), formats.LEDGER_SLOT.size):
+        (held,) = formats.LEDGER_SLOT.unpack_from(data, offset)
+        if held and _is_locked(descriptor, offset):
+            used += held
+    return Usage(used, refusals, throttled_ns / 1e9, loaded=starts > 0)
+
+
+def _is_locked(descriptor: int, offset: int) -> bool:
+    """A process locks its slot for as long as it lives; what a dead one left does not count."""
+    question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+    kind: int = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, question))[0]
+    return kind != fcntl.F_UNLCK
+
+
+def _write(path: Path, data: bytes, mode: int) -> None:
+    """Make `path` appear whole or not at all, even across a power cut."""
+    draft = path.with_name(f".{path.name}")
+    draft.unlink(missing_ok=True)
+    with draft.open("xb") as file:
+        file.write(data)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _link_lease(lease: Path, link: Path) -> None:
+    lease.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with lease.open("xb") as file:
+            os.fchmod(file.fileno(), 0o666)
+            file.write(formats.LEASE_HEADER)
+    except FileExistsError:
+        pass  # The card has had pods before. The hook copes with whatever they left in it.
+    link.unlink(missing_ok=True)
+    link.hardlink_to(lease)
