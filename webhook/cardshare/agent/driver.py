@@ -14,9 +14,9 @@ from cardshare.quantity import MIB
 
 log = logging.getLogger(__name__)
 
-# By NVIDIA's Xid catalogue these are a program's own error, or its clean-up, and leave the card
-# sound: an illegal instruction or address, a stopped channel, a preemptive removal, a video decoder
-# error, a contained ECC error and a context-switch timeout. One tenant's bug must not close a card.
+# These are one program's trouble, and leave the card sound: an illegal instruction or address, a
+# stopped channel, its clean-up, a video decoder error, a contained ECC error and a context-switch
+# timeout. One tenant's bug must not close a card to the others.
 _HARMLESS_XIDS = frozenset({13, 31, 43, 45, 68, 94, 109})
 _MAX_EVENTS = 1000
 _COMPUTE_MODE_FAULTS = {

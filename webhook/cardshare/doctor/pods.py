@@ -35,7 +35,7 @@ def diagnose(survey: Survey, pod: Json) -> tuple[str, str]:
                 f"{value}.tag and imagePullSecrets",
             )
         logs = survey.kubectl(f"logs {name} -c {status['name']}")
-        if waiting == "CrashLoopBackOff" or "terminated" in status["state"]:
+        if waiting == "CrashLoopBackOff" or "terminated" in status["state"] or status.get("restartCount"):
             return f"the container {status['name']} keeps ending", f"the cause is in: {logs} --previous"
         if "running" in status["state"]:
             return f"the container {status['name']} runs, but is not ready", f"the cause is in: {logs}"
