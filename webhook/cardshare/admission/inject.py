@@ -1,5 +1,6 @@
 """What a share pod is given. A pod that has it all gets an empty patch."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from cardshare.admission.patch import Patch, pointer
@@ -9,7 +10,7 @@ from cardshare.share import names
 from cardshare.share.amounts import format_time
 from cardshare.share.live import ordinal_of
 from cardshare.share.model import Share
-from cardshare.share.objects import Container, Json, annotations_of, quote, resource_entries
+from cardshare.share.objects import Container, Json, ResourceEntry, annotations_of, quote, resource_entries
 from cardshare.share.request import Request
 
 VOLUME: Json = {"name": names.VOLUME, "csi": {"driver": names.CSI_DRIVER}}
@@ -25,7 +26,10 @@ _OUR_CARD: Json = {
     "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{names.DEVICES}']"}},
 }
 _NO_CARD: Json = {"name": names.VISIBLE_DEVICES, "value": "void"}
-_GROUP_VARIABLE = "CARDSHARE_SHARED_DEVICE"
+
+# The variables that we set, by name. One that is None must be absent.
+Env = dict[str, Json | None]
+_NO_ENV: Env = {names.VISIBLE_DEVICES: _NO_CARD}
 
 
 def inject(request: Request, settings: Settings) -> tuple[Patch, list[str]]:
@@ -35,11 +39,11 @@ def inject(request: Request, settings: Settings) -> tuple[Patch, list[str]]:
     _annotate(patch, request)
     _complete_spec(patch, request, settings)
     _book(patch, request)
-    share_env = _share_env(request.share.for_ordinal(ordinal_of(request.pod)))
+    env = _share_env(request.share.for_ordinal(ordinal_of(request.pod)))
     for container in request.containers:
         if container.name in request.gpu_containers:
-            dialect_env = _variables(request.reading.env.get(container.name, {}))
-            warnings += _equip(patch, container, [_OUR_CARD, *share_env, *dialect_env], MOUNTS)
+            theirs = request.reading.env.get(container.name)
+            warnings += _equip(patch, container, env | _variables(theirs) if theirs else env, MOUNTS)
         else:
             warnings += hide_cards(patch, container)
     return patch, warnings
@@ -47,7 +51,7 @@ def inject(request: Request, settings: Settings) -> tuple[Patch, list[str]]:
 
 def hide_cards(patch: Patch, container: Container) -> list[str]:
     """Keeps a container that has no part in the share from the cards; CUDA images ask for all of them."""
-    return _equip(patch, container, [_NO_CARD], ())
+    return _equip(patch, container, _NO_ENV, ())
 
 
 def _annotate(patch: Patch, request: Request) -> None:
@@ -82,72 +86,58 @@ def _book(patch: Patch, request: Request) -> None:
     """Puts the share's resources on exactly one app container, in place of any others that stood for it."""
     for path in request.reading.replaced:
         patch.drop(pointer(path))
-    amounts = {names.MEMORY_RESOURCE: request.share.memory_mib}
+    amounts = {names.MEMORY_RESOURCE: str(request.share.memory_mib)}
     if request.share.request:
-        amounts[names.COMPUTE_RESOURCE] = request.share.request
-    present = resource_entries(request.containers, names.MEMORY_RESOURCE, names.COMPUTE_RESOURCE)
-    carrier = _carrier(request, [container for container, _, _ in present])
+        amounts[names.COMPUTE_RESOURCE] = str(request.share.request)
+    missing = {"limits": amounts, "requests": amounts.copy()}
 
-    missing = {side: {name: str(n) for name, n in amounts.items()} for side in ("limits", "requests")}
+    present = resource_entries(request.containers, names.MEMORY_RESOURCE, names.COMPUTE_RESOURCE)
+    carrier = _carrier(request, present)
     for container, path, value in present:
-        side, name = str(path[-2]), str(path[-1])
-        if container is not carrier or name not in amounts:
+        side, name = missing[str(path[-2])], str(path[-1])
+        if container is not carrier or name not in side:
             patch.drop(pointer(path))
-        elif whole_quantity(value) == amounts[name]:
-            del missing[side][name]
+        elif str(whole_quantity(value)) == side[name]:
+            del side[name]
+
     at = f"/spec/containers/{carrier.position}/resources"
     resources = carrier.body.get("resources")
     if resources is None:
         patch.put(at, missing)
         return
-    for side, values in missing.items():
-        patch.put_keys(resources, at, side, values)
+    for name, values in missing.items():
+        patch.put_keys(resources, at, name, values)
 
 
-def _carrier(request: Request, carrying: list[Container]) -> Container:
+def _carrier(request: Request, present: list[ResourceEntry]) -> Container:
     """An app container that uses the GPU or, failing that, one that a second pass will pick again."""
-    for candidates in ([c for c in request.containers if c.name in request.gpu_containers], carrying):
-        for container in candidates:
-            if container.is_app:
-                return container
-    return next(container for container in request.containers if container.is_app)
+    for container in request.containers:
+        if container.name in request.gpu_containers and container.is_app:
+            return container
+    return next(c for c in [*(entry[0] for entry in present), *request.containers] if c.is_app)
 
 
 @lru_cache(maxsize=256)
-def _share_env(share: Share) -> list[Json]:
+def _share_env(share: Share) -> Env:
     values = {
         "CARDSHARE_GPU_MEM": str(share.memory_mib * MIB),
         "CARDSHARE_GPU_REQUEST": format_time(share.request),
         "CARDSHARE_GPU_LIMIT": format_time(share.limit),
+        "CARDSHARE_SHARED_DEVICE": share.group,
     }
-    if share.group:
-        values[_GROUP_VARIABLE] = share.group
-    return _variables(values)
+    return {names.VISIBLE_DEVICES: _OUR_CARD, **_variables(values)}
 
 
-def _variables(values: dict[str, str]) -> list[Json]:
-    return [{"name": name, "value": value} for name, value in values.items()]
+def _variables(values: Mapping[str, str | None]) -> Env:
+    return {name: {"name": name, "value": value} if value else None for name, value in values.items()}
 
 
-def _equip(patch: Patch, container: Container, env: list[Json], mounts: tuple[Json, ...]) -> list[str]:
+def _equip(patch: Patch, container: Container, env: Env, mounts: tuple[Json, ...]) -> list[str]:
     body = container.body
     at = f"/spec/{container.section}/{container.position}"
-    ours = [
-        index for index, mount in enumerate(body.get("volumeMounts") or ()) if mount["name"] == names.VOLUME
-    ]
-    patch.settle(body, at, "volumeMounts", ours, mounts)
-
-    variables = body.get("env") or ()
-    taken = {variable["name"] for variable in env}
-    if mounts:
-        taken.add(_GROUP_VARIABLE)
-    ours = [index for index, variable in enumerate(variables) if variable["name"] in taken]
-    patch.settle(body, at, "env", ours, env)
-    for index in ours:
-        if variables[index]["name"] == names.VISIBLE_DEVICES and variables[index] not in (
-            _OUR_CARD,
-            _NO_CARD,
-        ):
+    patch.settle(body, at, "volumeMounts", (names.VOLUME,), mounts)
+    for variable in patch.settle(body, at, "env", env, [*filter(None, env.values())]):
+        if variable["name"] == names.VISIBLE_DEVICES and variable not in (_OUR_CARD, _NO_CARD):
             outcome = "the pod's own card" if mounts else f"void, as {names.CONTAINERS} does not name it"
             return [f"container {quote(container.name)}: {names.VISIBLE_DEVICES} is replaced by {outcome}"]
     return []

@@ -1,6 +1,6 @@
 """JSON Patch operations, written directly. A diff of two pods costs a thousand times more."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from cardshare.share.objects import FieldPath, Json
 
@@ -30,21 +30,28 @@ class Patch(list[Json]):
         for key, value in values.items():
             self.put(f"{at}/{name}/{_escaped(key)}", value)
 
-    def settle(self, parent: Json, at: str, name: str, found: Sequence[int], wanted: Sequence[Json]) -> None:
-        """Makes `wanted` our only entries in the list `parent[name]`, where ours are now at `found`.
+    def settle(
+        self, parent: Json, at: str, name: str, ours: Container[str], wanted: Sequence[Json]
+    ) -> list[Json]:
+        """Makes `wanted` the only entries of the list `parent[name]` whose names are `ours`.
 
-        New entries go first, so that the user's own variables can refer to ours.
+        New entries go first, so that the user's own variables can refer to ours. Returns those it removes.
         """
+        at = f"{at}/{name}"
         entries = parent.get(name)
         if not entries:
             if wanted:
-                self.put(f"{at}/{name}", wanted)
-            return
-        missing = list(wanted)
-        for index in reversed(found):
-            if entries[index] in missing:
-                missing.remove(entries[index])
+                self.put(at, wanted)
+            return []
+        missing, removed = list(wanted), []
+        for index in range(len(entries) - 1, -1, -1):
+            if (entry := entries[index])["name"] not in ours:
+                continue
+            if entry in missing:
+                missing.remove(entry)
             else:
-                self.drop(f"{at}/{name}/{index}")
+                removed.append(entry)
+                self.drop(f"{at}/{index}")
         for index, entry in enumerate(missing):
-            self.append({"op": "add", "path": f"{at}/{name}/{index}", "value": entry})
+            self.append({"op": "add", "path": f"{at}/{index}", "value": entry})
+        return removed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from cardshare.admission import updates
 from cardshare.admission.verdict import Verdict, judge
@@ -20,10 +20,6 @@ class MalformedReview(ValueError):
     """The body is no AdmissionReview, so there is no UID to answer."""
 
 
-class UserInfo(BaseModel):
-    username: str = ""
-
-
 class ReviewRequest(BaseModel):
     uid: str = Field(min_length=1, max_length=128)
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
@@ -31,8 +27,9 @@ class ReviewRequest(BaseModel):
     name: str = ""
     sub_resource: str | None = Field(default=None, alias="subResource")
     dry_run: bool | None = Field(default=False, alias="dryRun")
-    user: UserInfo = Field(default=UserInfo(), alias="userInfo")
-    kind: dict[str, str] = {}
+    user: str = Field(default="", validation_alias=AliasPath("userInfo", "username"))
+    kind: str = Field(default="", validation_alias=AliasPath("kind", "kind"))
+    group: str = Field(default="", validation_alias=AliasPath("kind", "group"))
     new: dict[str, Any] | None = Field(default=None, alias="object")
     old: dict[str, Any] | None = Field(default=None, alias="oldObject")
 
@@ -64,8 +61,8 @@ def parse_review(body: bytes) -> ReviewRequest:
         raise MalformedReview(f"request.object is required in a {request.operation}")
     if request.new is not None and "kind" not in request.new:
         # The type that the review states counts, so that an object that states none is not waved through.
-        request.new["kind"] = request.kind.get("kind")
-        request.new["apiVersion"] = f"{request.kind.get('group', '')}/v1"
+        request.new["kind"] = request.kind
+        request.new["apiVersion"] = f"{request.group}/v1"
     return request
 
 

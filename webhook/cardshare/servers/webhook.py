@@ -96,7 +96,7 @@ class _Route:
         return verdict._replace(warnings=[*verdict.warnings, *forecast])
 
     async def _judge_binding(self, request: ReviewRequest) -> Verdict:
-        binding, user = request.new or {}, request.user.username
+        binding, user = request.new or {}, request.user
         pod = None
         if self._cluster and user != self._settings.extender_user:
             pod = await self._cluster.pod(request.namespace, request.name)
@@ -108,5 +108,5 @@ class _Route:
             return
         first = verdict.problems[0]
         _counter(self._phase, "refused", first.reason).inc()
-        where = {"uid": request.uid, "namespace": request.namespace[:64], "user": request.user.username[:256]}
+        where = {"uid": request.uid, "namespace": request.namespace[:64], "user": request.user[:256]}
         log.info("refused", extra={**where, "reason": first.reason, "fault": str(first)})

@@ -43,6 +43,9 @@ class Container(NamedTuple):
         return self.section == "containers"
 
 
+ResourceEntry = tuple[Container, FieldPath, object]
+
+
 def containers_of(pod: Json, sections: tuple[str, ...] = ("initContainers", "containers")) -> list[Container]:
     spec = pod.get("spec") or {}
     return [
@@ -61,9 +64,9 @@ def is_finished(pod: Json) -> bool:
     return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
 
 
-def resource_entries(containers: list[Container], *names: str) -> list[tuple[Container, FieldPath, object]]:
+def resource_entries(containers: list[Container], *names: str) -> list[ResourceEntry]:
     """Each limit and request of the named resources, with its place and value. Limits come first."""
-    found: list[tuple[Container, FieldPath, object]] = []
+    found: list[ResourceEntry] = []
     for container in containers:
         if resources := container.body.get("resources"):
             for side in ("limits", "requests"):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cardshare.quantity import whole_quantity
 from cardshare.share.names import PREFIX
-from cardshare.share.objects import Container, FieldPath, Problem
+from cardshare.share.objects import Container, FieldPath, Problem, ResourceEntry
 
 
 class Statement(NamedTuple):
@@ -49,7 +49,7 @@ class Count(NamedTuple):
     written: object
 
 
-def counts_of(entries: list[tuple[Container, FieldPath, object]]) -> list[Count]:
+def counts_of(entries: list[ResourceEntry]) -> list[Count]:
     """One count for each container and resource that is not zero. A limit speaks for its request."""
     first: dict[tuple[str, str | int], Count] = {}
     for container, path, value in entries:
