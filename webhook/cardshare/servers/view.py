@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 from urllib.parse import quote as url_quote
 
+from cardshare.kube.backoff import Backoff
 from cardshare.kube.books import LiveBooks
 from cardshare.kube.client import Kube, KubeError
 from cardshare.kube.watch import Change, watch
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FORECAST_CPU_SECONDS = 0.1
+_SUMS_SECONDS = 2
 _POD_SECONDS = 3  # well inside the time that the API server gives a webhook
 
 
@@ -44,8 +46,8 @@ class _Mirror(Generic[T]):
                 self.items.pop(obj["metadata"]["name"], None)
 
 
-class LiveView:
-    """The webhook's `ClusterView`. Forecasts need `run` to be running, but readiness never depends on it."""
+class _Forecaster:
+    """Follows the books, the nodes' labels and taints, and the RuntimeClasses."""
 
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube = kube
@@ -59,15 +61,17 @@ class LiveView:
             tasks.create_task(self._live.run())
             tasks.create_task(self._nodes.follow(self._kube))
             tasks.create_task(self._runtime_classes.follow(self._kube))
+            tasks.create_task(self._keep_sums_ready())
 
-    async def pod(self, namespace: str, name: str) -> Json | None:
-        """Read afresh, because a Binding can follow its pod faster than any watch. None if it cannot be."""
-        path = f"/api/v1/namespaces/{url_quote(namespace, safe='')}/pods/{url_quote(name, safe='')}"
-        try:
-            return await asyncio.wait_for(self._kube.find(path), _POD_SECONDS)
-        except (KubeError, TimeoutError) as error:
-            log.warning("cannot read a binding's pod", extra={"path": path, "error": str(error)})
-            return None
+    async def _keep_sums_ready(self) -> None:
+        """The books add a node up when first asked. Done here, between reviews, no forecast pays for it."""
+        books, summed = self._live.books, 0
+        while True:
+            await asyncio.sleep(_SUMS_SECONDS)
+            if books.revision != summed:
+                summed = books.revision
+                for _ in books.nodes():
+                    await asyncio.sleep(0)
 
     def forecast(self, obj: Json, share: Share, namespace: str) -> list[str]:
         """Silence means that everything fits, so having no forecast is said aloud."""
@@ -89,6 +93,38 @@ class LiveView:
             f"the RuntimeClass {quote(name)} is missing, so the API server will refuse the pods; "
             "create it, or change runtimeClassName"
         ]
+
+
+class LiveView:
+    """The webhook's `ClusterView`. Forecasts need `run`, but admission never depends on them."""
+
+    def __init__(self, kube: Kube, settings: Settings) -> None:
+        self._kube = kube
+        self._settings = settings
+        self._forecaster = _Forecaster(kube, settings)
+
+    async def run(self) -> None:
+        """A crash here must not end the process, as other tasks' do: every replica would meet its cause."""
+        backoff = Backoff(first=1, longest=300)
+        while True:
+            try:
+                await self._forecaster.run()
+            except Exception:
+                log.exception("following the cluster crashed; no forecasts until it has caught up again")
+            self._forecaster = _Forecaster(self._kube, self._settings)
+            await backoff.wait()
+
+    async def pod(self, namespace: str, name: str) -> Json | None:
+        """Read afresh, because a Binding can follow its pod faster than any watch. None if it cannot be."""
+        path = f"/api/v1/namespaces/{url_quote(namespace, safe='')}/pods/{url_quote(name, safe='')}"
+        try:
+            return await asyncio.wait_for(self._kube.find(path), _POD_SECONDS)
+        except (KubeError, TimeoutError) as error:
+            log.warning("cannot read a binding's pod", extra={"path": path, "error": str(error)})
+            return None
+
+    def forecast(self, obj: Json, share: Share, namespace: str) -> list[str]:
+        return self._forecaster.forecast(obj, share, namespace)
 
 
 def _gpu_node_traits(node: Json) -> Traits | None:
