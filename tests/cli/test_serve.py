@@ -8,19 +8,15 @@ import sys
 from base64 import b64decode
 from contextlib import contextmanager
 from http.client import HTTPSConnection
-from pathlib import Path
 
 import pytest
-import yaml
 
 from cardshare.admission.review import MAX_BODY
-from cardshare.kube.times import utc_now
-from cardshare.tls.certificates import new_authority
 from tests.cluster.harness import wait_for
 from tests.support.pods import pod
+from tests.support.tls import signed_by_own_ca
 
 SERVE = [sys.executable, "-m", "cardshare", "serve", "--port", "0"]
-OWN_CA = Path(__file__).parents[2] / "certs" / "own-ca.sh"
 
 
 @contextmanager
@@ -68,14 +64,11 @@ def test_with_no_files_it_serves_a_throwaway_certificate():
 
 
 def issue_with_own_ca(folder):
-    """Sign with a new CA by the shipped script, lay the Secret out as files, and return the CA's PEM."""
-    authority = new_authority(utc_now())
-    (folder / "ca.crt").write_bytes(authority.certificate_pem)
-    (folder / "ca.key").write_bytes(authority.key_pem)
-    secret = yaml.safe_load(subprocess.check_output([OWN_CA, "ca.crt", "ca.key"], cwd=folder))
+    """Lay the Secret out as the kubelet would, and return its CA."""
+    ca_pem, secret = signed_by_own_ca(folder)
     for name, content in secret["data"].items():
         (folder / name).write_bytes(b64decode(content))
-    return authority.certificate_pem
+    return ca_pem
 
 
 def test_files_from_an_operators_own_ca_are_served_and_reloaded(tmp_path):

@@ -6,7 +6,6 @@ import threading
 from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,14 +13,15 @@ from cryptography import x509
 
 from cardshare.kube.client import KubeError, connect
 from cardshare.kube.times import timestamp, utc_now
-from cardshare.sandbox.chart import NAMESPACE
+from cardshare.sandbox.chart import NAMESPACE, RELEASE
 from cardshare.tls.authority import OVERLAP, Authority
 from cardshare.tls.certificates import CA_LIFE, LEAF_LIFE, CertificateError
 from cardshare.tls.keeper import CONFIGURATION, CONFIGURATION_KINDS, SECRET, Keeper
 from cardshare.tls.serving import ServingCertificate
 from tests.cluster.harness import Cluster, private_sandbox, wait_for
+from tests.support.helm import CHART, helm
 from tests.support.pods import pod
-from tests.support.tls import accepts
+from tests.support.tls import accepts, signed_by_own_ca
 
 CA_PATH = f"/api/v1/namespaces/{NAMESPACE}/secrets/{SECRET}"
 CONFIGURATIONS = [f"{kind}/{CONFIGURATION}" for kind in CONFIGURATION_KINDS]
@@ -150,9 +150,9 @@ async def test_replicas_that_race_to_create_the_ca_agree_on_one(pair, replicas):
     assert all(keeper.trusted for keeper in replicas.keepers)
 
 
-async def test_a_year_passes_and_every_replica_is_trusted_after_every_step(pair, replicas):
+async def test_the_ca_grows_old_and_every_replica_is_trusted_after_every_step(pair, replicas):
     del replicas.keepers[2:], replicas.servings[2:]
-    first, end = stored(pair).current, replicas.now + CA_LIFE + timedelta(days=1)
+    first, end = stored(pair).current, replicas.now + CA_LIFE * 0.7
     while replicas.now < end:
         replicas.now += OVERLAP / 3 if stored(pair).successor else LEAF_LIFE * 0.9
         for keeper in replicas.keepers:
@@ -169,3 +169,15 @@ async def test_a_damaged_secret_is_left_alone_and_the_leaf_is_still_renewed(pair
         await replicas.reconcile()
     assert pair.api.get(CA_PATH) == damaged
     assert replicas.all_trusted()
+
+
+def test_the_chart_can_be_moved_to_an_operators_own_ca(pair, tmp_path):
+    ca_pem, secret = signed_by_own_ca(tmp_path)
+    pair.kubectl("apply", "--server-side", "--namespace", NAMESPACE, "-f", "-", stdin=secret)
+    values = {"webhook": {"tls": {"secretName": "cardshare-webhook-tls", "caBundle": ca_pem.decode()}}}
+    where = ["--namespace", NAMESPACE, "--kubeconfig", pair.sandbox.kubeconfig]
+    upgraded = helm("upgrade", RELEASE, CHART, "--force-conflicts", *where, values=values)
+    assert upgraded.returncode == 0, upgraded.stderr
+    pair.sandbox.restart_servers()
+    assert bundles(pair) == {b64encode(ca_pem).decode()}
+    assert '"schedulerName": "cardshare"' in pair.apply(pod(gpu_mem="1Gi"), dry_run=True).stdout

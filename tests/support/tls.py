@@ -1,13 +1,28 @@
-"""Real TLS handshakes against a `ServingCertificate`, in memory."""
+"""Real TLS handshakes in memory, and the set-ups in certs/."""
 
 import ipaddress
 import ssl
+import subprocess
 from contextlib import suppress
+from pathlib import Path
 
+import yaml
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from cardshare.kube.times import utc_now
+from cardshare.tls.certificates import new_authority
+
+CERTS = Path(__file__).parents[2] / "certs"
+
+
+def signed_by_own_ca(folder):
+    """A new CA's PEM, and the Secret that the shipped script makes with that CA."""
+    authority = new_authority(utc_now())
+    (folder / "ca.crt").write_bytes(authority.certificate_pem)
+    (folder / "ca.key").write_bytes(authority.key_pem)
+    secret = subprocess.check_output([CERTS / "own-ca.sh", "ca.crt", "ca.key"], cwd=folder)
+    return authority.certificate_pem, yaml.safe_load(secret)
 
 
 def presented(serving, host):

@@ -1,0 +1,5 @@
+# The chart's values that go with cert-manager.yaml.
+webhook:
+  tls:
+    secretName: cardshare-webhook-tls
+    certManagerCertificate: cardshare-webhook
