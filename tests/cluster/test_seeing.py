@@ -79,13 +79,13 @@ def test_why_names_the_pods_that_keep_a_drained_group_from_moving(cluster):
     cluster.wait_running("web-0", "web-1")
     new = cluster.add_node("1x8Gi")
     cluster.kubectl("cordon", old.name)
-    cluster.kubectl("delete", "pod", "web-1")
-    cluster.wait_unschedulable("web-1")
+    cluster.kubectl("delete", "pod", "web-1", "--wait=false")
+    cluster.wait_unschedulable("web-1", "to move the group")
 
     text = why(cluster, "sts/web")
     assert "1 card is on a node that is cordoned" in text
     assert f"delete web-0, so that the group can move: {new.name} card 0 has room" in text
-    cluster.kubectl("delete", "pod", "web-0")
+    cluster.kubectl("delete", "pod", "web-0", "--wait=false")
     assert cluster.card_of("web-1") == new.cards[0].uuid
 
 

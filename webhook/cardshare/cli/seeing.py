@@ -14,6 +14,7 @@ from rich.text import Text
 
 from cardshare.cli.layout import Layout
 from cardshare.cli.options import fail
+from cardshare.files.documents import printable
 from cardshare.kube.books import load_books
 from cardshare.kube.client import ApiError, Kube, KubeError, connect
 from cardshare.kube.installation import installed_settings
@@ -42,7 +43,7 @@ def look(kubeconfig: Path | None, context: str | None, question: Callable[[Kube]
     except KubeError as error:
         forbidden = isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN
         needed = "; the books need the right to list pods, nodes and statefulsets in the whole cluster"
-        fail(f"{error}{needed if forbidden else ''}", 1)
+        fail(f"{printable(str(error))}{needed if forbidden else ''}", 1)
 
 
 async def current_books(kube: Kube) -> Books:

@@ -8,6 +8,8 @@ from cardshare.placement.reasons import card_phrase, card_phrases
 from cardshare.placement.usage import CardUsage
 from cardshare.share.objects import quote
 
+_CAUSES_IN_BRIEF = 2
+
 
 class Cause(NamedTuple):
     """The cards that one reason rules out. `phrase` completes "the card ..."."""
@@ -26,23 +28,27 @@ def each_card(count: int) -> str:
 
 def causes(demand: Demand, cards: Sequence[CardUsage]) -> list[Cause]:
     """Each card that does not fit, under its main reason. The commonest comes first."""
-    phrases = card_phrases(demand, list(cards)) | {
-        Reason.GROUP_ELSEWHERE: f"is not the card of shared_device {quote(demand.share.group)}",
-        Reason.UNKNOWN_PLAN: "is not tried while the pod's StatefulSet is missing",
-    }
-    grouped: dict[tuple[Reason, str], list[CardUsage]] = {}
+    grouped: dict[tuple[Reason, str | None], list[CardUsage]] = {}
     for card in cards:
         if reasons := demand.reasons(card):
-            grouped.setdefault((reasons[0], card_phrase(reasons[0], card, phrases)), []).append(card)
-    found = [Cause(reason, phrase, ruled_out) for (reason, phrase), ruled_out in grouped.items()]
+            fault = card.fault if reasons[0] is Reason.FAULT else None
+            grouped.setdefault((reasons[0], fault), []).append(card)
+    found = [Cause(reason, _phrase(demand, reason, alike), alike) for (reason, _), alike in grouped.items()]
     return sorted(found, key=lambda cause: (cause.reason is Reason.GROUP_ELSEWHERE, -len(cause.cards)))
 
 
 def main_cause(demand: Demand, cards: Sequence[CardUsage]) -> str:
-    """In one phrase, why a pod fits none of the cards that are open to it."""
+    """In brief, why a pod fits none of the cards that are open to it."""
     if demand.anchor:
         its_card = causes(demand, [card for card in cards if card.place == demand.anchor])
         phrase = its_card[0].phrase if its_card else "is not open to the pod"
         return f"the card of shared_device {quote(demand.share.group)} {phrase}"
-    found = causes(demand, cards)
-    return str(found[0]) if found else "no card is open to the pod"
+    return "; ".join(map(str, causes(demand, cards)[:_CAUSES_IN_BRIEF])) or "no card is open to the pod"
+
+
+def _phrase(demand: Demand, reason: Reason, cards: list[CardUsage]) -> str:
+    if reason is Reason.GROUP_ELSEWHERE:
+        return f"is not the card of shared_device {quote(demand.share.group)}"
+    if reason is Reason.UNKNOWN_PLAN:
+        return "is not tried while the pod's StatefulSet is missing"
+    return card_phrase(reason, cards[0], card_phrases(demand, cards))
