@@ -8,7 +8,7 @@ import struct
 import zlib
 from dataclasses import dataclass
 
-MIB = 1 << 20
+from cardshare.quantity import MIB
 
 LEDGER_MAGIC = b"cardshare ledger 1\n"
 # The magic; starts, refusals and throttled nanoseconds; then two words for the hook alone.

@@ -1,0 +1,84 @@
+"""`cardshare run`: one command under the hook on this host."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cardshare.cli.options import fail
+from cardshare.hook import host
+from cardshare.hook.formats import Limits
+from cardshare.hook.volume import VolumeError
+from cardshare.quantity import MIB, parse_quantity
+from cardshare.settings import Settings
+from cardshare.share.amounts import BadValue, format_mib, parse_memory, parse_time
+from cardshare.share.objects import quote
+
+# Everything from the command's name on is the command's, with or without "--".
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+_DEFAULT_OVERHEAD = format_mib(Settings().context_overhead_mib)
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+
+
+def command(
+    program: Annotated[list[str], typer.Argument(metavar="COMMAND", help="What to run, with its arguments.")],
+    gpu_mem: Annotated[str, typer.Option(metavar="SIZE", help="Cap on GPU memory, for all its processes.")],
+    gpu_request: Annotated[
+        str, typer.Option(metavar="SHARE", help="Guaranteed share of the card's time.")
+    ] = "0",
+    gpu_limit: Annotated[str, typer.Option(metavar="SHARE", help="Ceiling on that time.")] = "1",
+    context_overhead: Annotated[
+        str, typer.Option(metavar="SIZE", help="What each CUDA context counts for within the cap.")
+    ] = _DEFAULT_OVERHEAD,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Runs that give the same directory share a card's time."),
+    ] = None,
+) -> None:
+    """Run one command under the hook on this host.
+
+    Example: cardshare run --gpu-mem 2Gi --gpu-limit 0.6 -- python train.py
+    """
+    limits = _limits(gpu_mem, gpu_request, gpu_limit, context_overhead)
+    if limits.memory_mib <= limits.context_overhead_mib:
+        typer.echo(
+            f"cardshare: warning: --gpu-mem {format_mib(limits.memory_mib)} leaves nothing to allocate, "
+            f"because a CUDA context counts for {format_mib(limits.context_overhead_mib)}",
+            err=True,
+        )
+    try:
+        host.become(program, limits, state_dir)
+    except VolumeError as error:
+        fail(str(error))
+    except FileNotFoundError:
+        fail(f"{quote(program[0])}: command not found", _NOT_FOUND)
+    except (OSError, ValueError) as error:
+        fail(f"cannot run {quote(program[0])}: {getattr(error, 'strerror', error)}", _CANNOT_RUN)
+
+
+def _limits(memory: str, request: str, limit: str, overhead: str) -> Limits:
+    """Reads the options as the annotations of the same names are read, and reports all faults at once."""
+    faults = []
+
+    def read(option: str, parse: Callable[[], int]) -> int:
+        try:
+            return parse()
+        except BadValue as fault:
+            faults.append(f"{option}: {fault}")
+            return 0
+
+    memory_mib = read("--gpu-mem", lambda: _mib(memory))
+    requested = read("--gpu-request", lambda: parse_time(request))
+    limited = read("--gpu-limit", lambda: parse_time(limit, max(requested, 1)))
+    overhead_mib = read(
+        "--context-overhead", lambda: 0 if parse_quantity(overhead.strip()) == 0 else _mib(overhead)
+    )
+    if faults:
+        fail("\ncardshare: ".join(faults))
+    return Limits(memory_mib, overhead_mib, requested, limited)
+
+
+def _mib(text: str) -> int:
+    return -(-parse_memory(text) // MIB)
