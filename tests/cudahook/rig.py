@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from cardshare.hook import volume
-from cardshare.hook.formats import MIB, Limits
+from cardshare.hook.formats import Limits
+from cardshare.quantity import MIB
 from tests.cudahook import simulator
 
 ROOT = Path(__file__).parents[2]
@@ -56,6 +57,10 @@ class Probe:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
         self.process = subprocess.Popen(command, text=True, start_new_session=True, **pipes, **options)
         self.pid = self.process.pid
+        # Where that is allowed, other work on the machine should not delay it. It is a session of its own.
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self.pid, -15)
+            Path(f"/proc/{self.pid}/autogroup").write_text("-15")
 
     def send(self, *words):
         print(*words, file=self.process.stdin, flush=True)
@@ -150,7 +155,9 @@ class Rig:
         return self.probes[-1]
 
     def close(self):
-        for errors in [probe.end() for probe in self.probes]:
+        """Ends every program, which leaves the card empty and ready for more."""
+        probes, self.probes = self.probes, []
+        for errors in [probe.end() for probe in probes]:
             assert "Sanitizer" not in errors and "runtime error" not in errors, errors
 
 

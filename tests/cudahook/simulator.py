@@ -81,10 +81,10 @@ def _make(directory):
 
 def _forms_source():
     jump = "jmp" if platform.machine() == "x86_64" else "b"
-    lines = ["static int not_supported(void) { return 801; }"]
+    lines = []
     for symbol in sorted({form.symbol for form in nvidia.forms()}):
         lines += [
-            f'int {symbol}(void) __attribute__((weak, alias("not_supported")));',
+            f"__attribute__((weak)) int {symbol}(void) {{ return 801; }}",
             f'__attribute__((visibility("hidden"))) int private_{symbol}(void);',
             f'__asm__(".text\\nprivate_{symbol}: {jump} {symbol}");',
         ]

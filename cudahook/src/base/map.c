@@ -7,8 +7,10 @@
 
 #define FIRST_CAPACITY 256
 
+/* Addresses come in even strides, which one round of mixing would leave in clusters. */
 static size_t home(const struct map *map, uint64_t key) {
-    return scramble(key) >> (64 - __builtin_ctzl(map->capacity));
+    uint64_t mixed = scramble(key);
+    return scramble(mixed ^ mixed >> 32) >> (64 - __builtin_ctzl(map->capacity));
 }
 
 /* Where the key is, or else where it would go. */

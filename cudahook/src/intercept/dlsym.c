@@ -38,6 +38,12 @@ static enum entry_id hooked(const char *name) {
     return id;
 }
 
+/* The volatile rules out a tail call, in which libc would take our caller for the one who asks. */
+static void *next_after_us(const char *name) {
+    void *volatile found = real_dlsym()(RTLD_NEXT, name);
+    return found;
+}
+
 /* Each way out ends with the loader's own look-up, so that dlerror tells the truth. */
 static void *substitute(void *handle, const char *name) {
     enum entry_id id = hooked(name);
@@ -47,7 +53,7 @@ static void *substitute(void *handle, const char *name) {
     void *found = real_dlsym()(handle == RTLD_NEXT ? RTLD_DEFAULT : handle, name);
     if (handle == RTLD_NEXT || found == ours)
         /* With no driver behind it, our export must not make a program believe that there is one. */
-        return drivers ? ours : real_dlsym()(RTLD_NEXT, name);
+        return drivers ? ours : next_after_us(name);
     return found && found == drivers ? ours : found;
 }
 

@@ -71,7 +71,7 @@ struct seat lease_blank_seat(void) {
                          .index = (uint16_t)lease.index};
 }
 
-static uint64_t checksum(const struct seat *seat) {
+static uint32_t checksum(const struct seat *seat) {
     return crc32_of(seat, offsetof(struct seat, checksum));
 }
 

@@ -16,7 +16,8 @@
 #define HEARTBEAT (10 * MILLISECOND)
 #define STALE_AFTER (100 * MILLISECOND)
 
-enum wish { IDLE, WAITING, HOLDING };
+/* A process that rests is at its limit. From WAITING on, it wants the card now. */
+enum wish { IDLE, RESTING, WAITING, HOLDING };
 
 struct seat {
     uint64_t pod;
@@ -27,7 +28,8 @@ struct seat {
     uint16_t wish;
     uint16_t version;
     uint16_t index;
-    uint64_t checksum;
+    uint32_t next_launch; /* its expected length in nanoseconds, or 0 */
+    uint32_t checksum;
 };
 
 /* The others' sound seats. A stale one reads as IDLE. */

@@ -8,7 +8,7 @@
 #include "base/numbers.h"
 
 #define COST_INDEX_BITS 16
-#define STEADY 64
+#define STEADY UINT16_MAX
 
 typedef uint64_t kernel_id;
 
@@ -42,4 +42,5 @@ static inline struct cost cost_of(kernel_id kernel) {
     return cost.tag == cost_tag(kernel) ? cost : (struct cost){0};
 }
 
-void cost_learn(kernel_id kernel, nanos length);
+/* `stalled` is how long the host took over the launch, which the timing may include. */
+void cost_learn(kernel_id kernel, nanos length, nanos stalled);

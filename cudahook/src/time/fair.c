@@ -11,9 +11,12 @@
 /* With the whole card requested, pods that request nothing still get this many thousandths in all. */
 #define LEAST_SPARE 5
 
+/* A process that has been away for longer is not expected back soon. */
+#define LONGEST_PAUSE (30 * MILLISECOND)
+
 static bool is_first_of_its_pod(const struct neighbours *others, int index) {
     for (int before = 0; before < index; before++)
-        if (others->seats[before].wish != IDLE && others->seats[before].pod == others->seats[index].pod)
+        if (others->seats[before].wish >= WAITING && others->seats[before].pod == others->seats[index].pod)
             return false;
     return true;
 }
@@ -22,9 +25,9 @@ static nanos over_weight(nanos held, const struct seat *ours, const struct neigh
     nanos pods = 1, siblings = 1, requested = ours->request;
     for (int index = 0; index < others->count; index++) {
         const struct seat *seat = &others->seats[index];
-        if (seat->wish != IDLE && seat->pod == ours->pod) {
+        if (seat->wish >= WAITING && seat->pod == ours->pod) {
             siblings++;
-        } else if (seat->wish != IDLE && is_first_of_its_pod(others, index)) {
+        } else if (seat->wish >= WAITING && is_first_of_its_pod(others, index)) {
             pods++;
             requested += seat->request;
         }
@@ -42,7 +45,7 @@ void fair_advance(struct seat *ours, const struct neighbours *others, nanos held
 
     nanos lowest = ours->virtual_time;
     for (int index = 0; index < others->count; index++)
-        if (others->seats[index].wish != IDLE)
+        if (others->seats[index].wish >= WAITING)
             lowest = MIN(lowest, others->seats[index].virtual_time);
     ours->virtual_clock = held ? MAX(clock, lowest) : clock;
 }
@@ -71,4 +74,24 @@ bool fair_is_our_turn(const struct seat *ours, const struct neighbours *others) 
 /* There is a second holder if we were taken for dead, as after a SIGSTOP. */
 bool fair_must_yield(const struct seat *ours, const struct neighbours *others) {
     return fair_anyone(others, HOLDING) || has_waiter_before(others, ours->virtual_time - QUANTUM, 0);
+}
+
+bool fair_is_borrowing(const struct seat *ours, const struct neighbours *others, nanos now) {
+    for (int index = 0; index < others->count; index++) {
+        const struct seat *seat = &others->seats[index];
+        if (seat->wish != RESTING && seat->heartbeat <= now && now - seat->heartbeat < LONGEST_PAUSE &&
+            seat->virtual_time < ours->virtual_time - QUANTUM)
+            return true;
+    }
+    return false;
+}
+
+nanos fair_cost_of_yielding(const struct seat *ours, const struct neighbours *others) {
+    nanos longest = 0;
+    for (int index = 0; index < others->count; index++) {
+        const struct seat *seat = &others->seats[index];
+        if (seat->wish == WAITING && seat->virtual_time > ours->virtual_time)
+            longest = MAX(longest, seat->next_launch);
+    }
+    return longest;
 }

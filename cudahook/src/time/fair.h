@@ -15,3 +15,9 @@ void fair_advance(struct seat *ours, const struct neighbours *others, nanos held
 bool fair_anyone(const struct neighbours *others, enum wish wish);
 bool fair_is_our_turn(const struct seat *ours, const struct neighbours *others);
 bool fair_must_yield(const struct seat *ours, const struct neighbours *others);
+
+/* Whether we only fill a pause of a process that will take the card back as soon as it wants it. */
+bool fair_is_borrowing(const struct seat *ours, const struct neighbours *others, nanos now);
+
+/* How long the card would be gone at least, if it went to a waiter that is owed less than we are. */
+nanos fair_cost_of_yielding(const struct seat *ours, const struct neighbours *others);

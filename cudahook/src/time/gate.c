@@ -3,7 +3,6 @@
 #include "base/state.h"
 
 #define MEAN_LAUNCHES 128
-#define MEAN_LENGTH MILLISECOND
 
 PER_PROCESS struct gate gate;
 static PER_PROCESS uint32_t length_last_seen;
@@ -17,9 +16,9 @@ static nanos passed(uint64_t credit_left, uint64_t credit_now) {
 
 /* The credit varies from a half to one and a half of its mean, so that no kernel in a repeating
  * sequence escapes being timed. */
-nanos gate_open(void) {
+nanos gate_open(nanos mean_length) {
     uint64_t parts = 128 + (scramble(++openings) >> 56);
-    uint64_t credit = MEAN_LAUNCHES * parts / 256 * ONE_LAUNCH + MEAN_LENGTH * parts / 256;
+    uint64_t credit = MEAN_LAUNCHES * parts / 256 * ONE_LAUNCH + (uint64_t)mean_length * parts / 256;
     return passed(atomic_exchange(&gate.credit, credit), credit);
 }
 

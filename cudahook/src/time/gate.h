@@ -26,6 +26,6 @@ static inline bool gate_pass(kernel_id kernel) {
 }
 
 /* The rest is for the meter, under its lock. Each returns the work that has passed since the last call. */
-nanos gate_open(void);
+nanos gate_open(nanos mean_length);
 nanos gate_shut(void);
 nanos gate_collect(void);

@@ -9,6 +9,7 @@
 
 /* Enough queued work to bridge a late wake-up, and little enough to hand the card over soon. */
 #define WINDOW (4 * MILLISECOND)
+#define BORROWED_WINDOW (500 * MICROSECOND)
 
 /* A kernel may be waiting for a later launch, or for the host. After this long beyond four times its
  * estimate it is overdue, and no longer holds back other work or other pods. */
@@ -25,6 +26,7 @@ struct span {
     nanos untimed;   /* the estimate of what passed the gate just before it */
     nanos estimate;
     nanos seen_running;
+    nanos called, returned; /* the launch, on the host */
     bool trusted;
     bool launching; /* and so in the hands of the launching thread */
     bool timed;
@@ -33,7 +35,7 @@ struct span {
 
 static PER_PROCESS struct {
     pthread_mutex_t lock;
-    atomic_bool admitting;
+    atomic_bool admitting, borrowing;
     _Atomic nanos last_begun;
     struct span spans[SPANS];
     struct span *queue[SPANS]; /* oldest first; behind the first `queued` are those free for reuse */
@@ -44,6 +46,10 @@ static PER_PROCESS struct {
     nanos front_moved;   /* the oldest work that is left did not start before this */
     nanos last_active;
 } meter;
+
+static nanos window(void) {
+    return meter.borrowing ? BORROWED_WINDOW : WINDOW;
+}
 
 static nanos length_of(const struct span *span) {
     return span->untimed + span->estimate;
@@ -99,7 +105,7 @@ static bool settle(struct span *span, nanos now) {
     nanos length;
     enum reading reading = span->timed ? stopwatch_read(&span->watch, &length) : LOST;
     if (reading == FINISHED) {
-        cost_learn(span->kernel, length);
+        cost_learn(span->kernel, length, span->returned - span->called);
         charge(span->submitted, untimed_in_hindsight(span, length) + length, now);
     } else if (reading == LOST) {
         charge(span->submitted, length_of(span), now);
@@ -156,16 +162,19 @@ static void shut(nanos now) {
     collect(gate_shut(), now);
 }
 
+/* Only a trusted estimate is taken to say how far the card has come. */
+static nanos remaining_work(const struct span *front, nanos now) {
+    if (!front)
+        return CLAMP(untimed_end() - now, 0, meter.untimed);
+    return queued_work() - (front->trusted ? CLAMP(now - start_of(front), 0, length_of(front)) : 0);
+}
+
 static bool has_room(nanos now) {
     const struct span *front = reap(now);
-    nanos queued = queued_work(), done = 0;
-    if (!front)
-        done = CLAMP(now - (untimed_end() - meter.untimed), 0, queued);
-    else if (front->trusted)
-        done = CLAMP(now - start_of(front), 0, length_of(front));
-    if (!pace_allows(now, queued, queued - done))
+    nanos remaining = remaining_work(front, now);
+    if (!pace_allows(now, queued_work(), remaining))
         shut(now);
-    return meter.admitting && (!front || (queued - done < WINDOW && meter.queued < SPANS));
+    return meter.admitting && (!front || (remaining < window() && meter.queued < SPANS));
 }
 
 static struct span *open_span(kernel_id kernel, CUstream stream, nanos now) {
@@ -178,6 +187,7 @@ static struct span *open_span(kernel_id kernel, CUstream stream, nanos now) {
                           .untimed = meter.untimed,
                           .estimate = cost.length ?: WINDOW,
                           .trusted = cost.trust == STEADY,
+                          .called = now,
                           .launching = true};
     meter.untimed = 0;
     return span;
@@ -205,11 +215,12 @@ void meter_end(struct span *span, bool launched) {
         return;
     span->timed = span->timed && launched && stopwatch_stop(&span->watch, span->stream);
     pthread_mutex_lock(&meter.lock);
+    span->returned = clock_now();
     span->launching = false;
     if (!launched)
         span->estimate = 0;
-    if (meter.admitting && length_of(span) < WINDOW)
-        meter.untimed += gate_open();
+    if (meter.admitting && length_of(span) < window())
+        meter.untimed += gate_open(window() / 4);
     pthread_mutex_unlock(&meter.lock);
 }
 
@@ -220,6 +231,10 @@ void meter_admit(bool admitting) {
     meter.admitting = admitting;
     meter.last_active = now;
     pthread_mutex_unlock(&meter.lock);
+}
+
+void meter_borrow(bool borrowing) {
+    meter.borrowing = borrowing;
 }
 
 /* Sleep until the work should end; the later it is after that, the less a late look matters. */
@@ -239,6 +254,8 @@ struct load meter_poll(nanos now) {
         .last_active = meter.last_active,
         .look_again = nap_until(front ? start_of(front) + length_of(front) : untimed_end(), now),
     };
+    if (front && meter.admitting)
+        load.room_after = CLAMP(remaining_work(front, now) - window() * 3 / 4, SHORTEST_NAP, load.look_again);
     pthread_mutex_unlock(&meter.lock);
     return load;
 }

@@ -16,11 +16,15 @@ struct load {
     bool admitting;
     bool busy;
     nanos last_active;
-    nanos look_again; /* after this long */
+    nanos look_again; /* after this long, for the oldest work to have ended */
+    nanos room_after; /* or this long, for another launch to be admitted */
 };
 
 /* Starts or stops admitting work. The meter also stops by itself when the pod reaches its limit. */
 void meter_admit(bool admitting);
+
+/* While we borrow the card, next to nothing is queued, so that it can be given back at once. */
+void meter_borrow(bool borrowing);
 
 /* False if the launch must wait. Otherwise meter_end follows it, with `*span`, which may be NULL. */
 bool meter_begin(kernel_id kernel, CUstream stream, struct span **span);

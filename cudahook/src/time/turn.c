@@ -13,10 +13,10 @@
 #include "time/pace.h"
 
 #define TICK MILLISECOND
+#define CLOSE_LOOK (50 * MICROSECOND)
 #define COMPANY_CHECK (100 * MILLISECOND)
 
-/* How long an idle holder keeps the card. With others waiting, only from a synchronisation to the
- * launch that follows it. */
+/* How long an idle holder keeps the card: see `grace`. */
 #define CONTENDED_GRACE (400 * MICROSECOND)
 #define GRACE (20 * MILLISECOND)
 
@@ -29,6 +29,9 @@ static PER_PROCESS struct {
     int wanting;         /* threads in turn_enter */
     nanos stepped_at;    /* when `step` last ran */
     nanos waiting_since; /* 0 unless we want the card and do not hold it */
+    nanos holding_since;
+    nanos idle_since; /* 0 unless the last turn ended for lack of work */
+    bool pauses_are_long;
     nanos company_checked_at;
 } turn;
 
@@ -39,9 +42,9 @@ struct pause {
 
 static void publish(enum wish wish, nanos now) {
     bool changed = wish != turn.seat.wish;
-    if (!changed && (wish == IDLE || now - turn.seat.heartbeat < HEARTBEAT))
+    if (!changed && (wish < WAITING || now - turn.seat.heartbeat < HEARTBEAT))
         return;
-    bool stepped_back = changed && (turn.seat.wish == HOLDING || wish == IDLE);
+    bool stepped_back = changed && (turn.seat.wish == HOLDING || wish < WAITING);
     turn.seat.wish = (uint16_t)wish;
     turn.seat.heartbeat = now;
     lease_write(turn.seat);
@@ -54,18 +57,30 @@ static bool needs_no_pacing(nanos now) {
     return !pace_is_limited() && !lease_has_company();
 }
 
+/* With others waiting, only from a synchronisation to the launch that follows it, and not even that if
+ * it was in vain last time. But a busy program that is owed time should not lose the card to a long
+ * kernel at each short pause. */
+static nanos grace(struct load load) {
+    if (!fair_anyone(&turn.others, WAITING))
+        return GRACE;
+    nanos at_stake =
+        MIN(fair_cost_of_yielding(&turn.seat, &turn.others), load.last_active - turn.holding_since);
+    return CLAMP((at_stake - TICK) / 3, turn.pauses_are_long ? 0 : CONTENDED_GRACE, GRACE);
+}
+
 static bool should_stop(struct load load, nanos now) {
-    nanos grace = fair_anyone(&turn.others, WAITING) ? CONTENDED_GRACE : GRACE;
-    if (!load.busy && !turn.wanting && now - load.last_active >= grace)
+    if (!load.busy && !turn.wanting && now - load.last_active >= grace(load)) {
+        turn.idle_since = load.last_active;
         return true;
+    }
     return fair_must_yield(&turn.seat, &turn.others) ||
            (now - turn.company_checked_at > COMPANY_CHECK && needs_no_pacing(now));
 }
 
 /* While launches are being timed they keep the meter up to date, and the watcher stays off its lock. */
 static struct load current_load(nanos now) {
-    if (!turn.wanting && meter_has_admitted_since(now - CONTENDED_GRACE / 2))
-        return (struct load){.admitting = true, .busy = true, .look_again = CONTENDED_GRACE};
+    if (!turn.wanting && meter_has_admitted_since(now - CLOSE_LOOK))
+        return (struct load){.admitting = true, .busy = true, .look_again = CLOSE_LOOK};
     return meter_poll(now);
 }
 
@@ -76,7 +91,10 @@ static bool keep_holding(nanos now, struct pause *pause) {
         meter_admit(false);
         load = meter_poll(now);
     }
-    *pause = (struct pause){.length = load.busy ? load.look_again : turn.wanting ? 0 : CONTENDED_GRACE / 2};
+    if (turn.wanting && load.admitting)
+        pause->length = load.room_after;
+    else if (load.busy || load.admitting)
+        pause->length = load.busy ? load.look_again : 2 * CLOSE_LOOK;
     return load.admitting || load.busy;
 }
 
@@ -92,8 +110,11 @@ static bool take_lease(nanos now) {
 static struct pause seek(nanos now) {
     nanos debt = pace_debt(now);
     turn.waiting_since = turn.waiting_since ?: now;
+    if (turn.idle_since)
+        turn.pauses_are_long = now - turn.idle_since > CONTENDED_GRACE;
+    turn.idle_since = 0;
     if (debt > 0) {
-        publish(IDLE, now);
+        publish(RESTING, now);
         return (struct pause){.length = MIN(debt, STALE_AFTER)};
     }
     if (needs_no_pacing(now)) {
@@ -101,6 +122,7 @@ static struct pause seek(nanos now) {
         gate.unpaced = true;
     } else if (take_lease(now)) {
         pace_forgive(now - turn.waiting_since, now);
+        turn.holding_since = now;
         meter_admit(true);
     } else {
         publish(WAITING, now);
@@ -119,6 +141,7 @@ static struct pause step(void) {
     bool holding = turn.seat.wish == HOLDING;
     turn.stepped_at = now;
     fair_advance(&turn.seat, &turn.others, holding ? passed : 0);
+    meter_borrow(fair_is_borrowing(&turn.seat, &turn.others, now));
     if (turn.waiting_since)
         ledger_count_throttled(passed);
 
@@ -150,10 +173,13 @@ static struct pause watch_for_company(void) {
     return (struct pause){.length = gate.unpaced ? COMPANY_CHECK : 0, .until_bell = gate.unpaced};
 }
 
+/* The watcher looks closely only if someone waits for the card. A thread that waits to launch looks for
+ * itself, unless the turn has just begun and that thread is about to leave. */
 static struct pause watch_turn(void) {
     struct pause pause = step();
-    bool awaited = !turn.wanting && fair_anyone(&turn.others, WAITING);
-    return awaited ? pause : (struct pause){.length = TICK};
+    if (turn.wanting)
+        pause = (struct pause){.length = CLAMP(turn.stepped_at - turn.holding_since, CLOSE_LOOK, TICK)};
+    return fair_anyone(&turn.others, WAITING) ? pause : (struct pause){.length = TICK};
 }
 
 static void *watch(void *unused) {
@@ -208,6 +234,7 @@ static struct span *wait_to_launch(kernel_id kernel, CUstream stream) {
     if (!turn.started)
         start();
     turn.wanting++;
+    turn.seat.next_launch = cost_of(kernel).length;
     while (!admitted && !gate.unpaced) {
         pause_unlocked(step());
         admitted = meter_begin(kernel, stream, &span);

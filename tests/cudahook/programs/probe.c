@@ -132,6 +132,17 @@ COMMAND(fork) {
     return command_pid(in, out);
 }
 
+/* Forks this many children in turn. Each uses NVML, and exits. */
+COMMAND(forks) {
+    int status = 0;
+    for (number count = 0; count < in[0] && !status; count++) {
+        if (fork() == 0)
+            exit(command_nvml(in, out));
+        wait(&status);
+    }
+    return status;
+}
+
 static void obey(const char *line) {
     char name[32] = "";
     number in[6] = {0}, out[3] = {0};

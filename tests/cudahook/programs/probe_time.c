@@ -111,7 +111,7 @@ static void *run_load(void *argument) {
                 usleep(load->pause);
         }
     }
-    load->result = result ?: CU(cuStreamSynchronize)(load->stream);
+    load->result = result;
     return NULL;
 }
 
@@ -121,6 +121,7 @@ COMMAND(load) {
     struct load load = {in[0], in[1], in[2], in[3], in[4]};
     int64_t start = now();
     run_load(&load);
+    load.result = load.result ?: CU(cuStreamSynchronize)(NULL);
     out[0] = load.work;
     out[1] = (now() - start) / 1000;
     return load.result;

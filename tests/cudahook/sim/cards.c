@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,15 +30,14 @@ struct hardware {
     int file, slot;
 };
 
-const char *machine_file(const char *name) {
-    static _Thread_local char path[PATH_MAX];
+const char *machine_path(char path[PATH_MAX], const char *name) {
     const char *directory = getenv("SIMCARD_DIR");
     Dl_info self;
-    dladdr((void *)machine_file, &self);
+    dladdr((void *)machine_path, &self);
     if (directory)
-        snprintf(path, sizeof path, "%s/%s", directory, name);
+        snprintf(path, PATH_MAX, "%s/%s", directory, name);
     else
-        snprintf(path, sizeof path, "%.*s/state/%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
+        snprintf(path, PATH_MAX, "%.*s/state/%s", (int)(strrchr(self.dli_fname, '/') - self.dli_fname),
                  self.dli_fname, name);
     return path;
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,7 +18,8 @@ struct card {
     uint64_t reserved;
 };
 
-const char *machine_file(const char *name);
+#define machine_file(name) machine_path((char[PATH_MAX]){0}, name)
+const char *machine_path(char path[PATH_MAX], const char *name);
 
 /* Reads the list anew, so that a test can change it under a running process. */
 int cards_read(struct card *cards);
