@@ -32,6 +32,7 @@ class Agent:
         self.node_path = f"/api/v1/nodes/{self.node}"
         self.machine = simulator.Machine(folder / "state", [A, B])
         self.folder = folder
+        self.processes = processes
         (folder / "plugins_registry").mkdir()
         self.url = f"http://127.0.0.1:{(port := processes.reserve_port())}"
         self.process = processes.spawn(
@@ -234,6 +235,21 @@ def test_on_an_overbooked_card_a_pod_waits_for_one_that_leaves_and_gives_way_to_
     assert not third.exists()
     agent.unpublish(first)
     assert agent.publish(third) is None
+
+
+def test_a_pod_deleted_by_force_keeps_its_successor_waiting_while_it_holds_memory(agent, cluster):
+    old = agent.run("old", gpu_mem="7Gi")
+    assert agent.publish(old) is None
+    env = {"LD_PRELOAD": str(old / volume.LIBRARY), "SIMCARD_DIR": str(agent.machine.directory)}
+    commands = ("init", f"alloc {6144 * MIB}", "sleep 600000000")
+    holder = agent.processes.spawn("holder", [simulator.build() / "probe", *commands], env=env)
+    wait_for(lambda: volume.read_usage(old).used_bytes > 6144 * MIB, "the old pod to take its memory")
+    cluster.kubectl("delete", "pod", "old", "--force")
+
+    new = agent.run("new", gpu_mem="7Gi")
+    assert "waiting for a departing pod" in agent.publish(new)
+    holder.kill()
+    assert agent.publish(new) is None
 
 
 def test_a_folder_that_no_kubelet_uses_is_refused_with_the_value_to_set(cluster, tmp_path):
