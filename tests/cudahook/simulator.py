@@ -69,8 +69,10 @@ def _make(directory):
     listing = directory / "forms.c"
     listing.write_text(_forms_source())
     driver = [path for path in HERE.glob("sim/*.c") if path.name != "nvml.c"]
+    # The first two make its calls cheap; the last gives each function an address of its own.
+    options = ["-ftls-model=initial-exec", "-fno-semantic-interposition", "-fno-ipa-icf"]
     libraries = [
-        library("libcuda.so.1", "-ftls-model=initial-exec", "-fno-semantic-interposition", *driver, listing),
+        library("libcuda.so.1", *options, *driver, listing),
         library("libnvidia-ml.so.1", HERE / "sim/nvml.c", HERE / "sim/cards.c"),
     ]
     listing.unlink()

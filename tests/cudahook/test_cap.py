@@ -44,6 +44,16 @@ def test_every_way_to_allocate_stops_at_the_cap(rig, program, route):
     assert pod.usage().refusals == len(WAYS)
 
 
+def test_the_older_and_rarer_forms_stop_at_the_cap_too(rig):
+    for form in range(9):
+        pod = rig.pod(128)
+        probe = pod.start()
+        assert probe.code("rare_alloc", form, 160) == OUT_OF_MEMORY, form
+        probe("rare_alloc", form, 96)
+        assert pod.used_mib() == 96, form
+    assert probe.values("rare_info") == [32 * MIB, 128 * MIB, 128 * MIB]
+
+
 def test_the_cap_is_exact_to_the_byte(rig):
     probe = rig.pod(10).start()
     assert probe.code("alloc", 10 * MIB + 1) == OUT_OF_MEMORY
@@ -170,6 +180,14 @@ class TestContexts:
         probe("launch", 100)
         probe("context_destroy", context)
         assert pod.used_mib() == 100 + 1 + 4 + 32
+
+    def test_the_older_forms_are_charged_alike(self, rig):
+        pod = rig.pod(overhead_mib=100)
+        probe = pod.start()
+        context = probe("rare_contexts")
+        assert pod.used_mib() == 400
+        probe("rare_endings", context)
+        assert pod.used_mib() == 200
 
     def test_the_last_detach_destroys_it(self, rig):
         pod = rig.pod(overhead_mib=100)

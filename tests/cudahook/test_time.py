@@ -115,6 +115,14 @@ def test_the_limit_is_for_all_of_a_pods_processes_and_threads(rig):
     assert pod.usage().throttled_seconds > 1
 
 
+def test_the_oldest_ways_to_launch_are_paced_too(rig):
+    probe = rig.pod(limit=250).start()
+    probe("rare_launches", 30_000)
+    starts = [start for start, _ in rig.machine.runs(probe.pid)]
+    assert len(starts) == 4
+    assert all(start - starts[0] > 0.12 * index - 0.02 for index, start in enumerate(starts))
+
+
 @despite_stalls
 def test_idle_time_is_not_saved_up(released_rig):
     probe = released_rig.pod(limit=300).start()

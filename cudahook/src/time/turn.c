@@ -77,10 +77,15 @@ static bool should_stop(struct load load, nanos now) {
            (now - turn.company_checked_at > COMPANY_CHECK && needs_no_pacing(now));
 }
 
+/* A young turn may be one short kernel. The longer it has lasted, the less a late look matters. */
+static nanos closeness(nanos now) {
+    return CLAMP((now - turn.holding_since) / 4, CLOSE_LOOK, TICK);
+}
+
 /* While launches are being timed they keep the meter up to date, and the watcher stays off its lock. */
 static struct load current_load(nanos now) {
     if (!turn.wanting && meter_has_admitted_since(now - CLOSE_LOOK))
-        return (struct load){.admitting = true, .busy = true, .look_again = CLOSE_LOOK};
+        return (struct load){.admitting = true, .busy = true, .look_again = closeness(now)};
     return meter_poll(now);
 }
 
@@ -173,12 +178,11 @@ static struct pause watch_for_company(void) {
     return (struct pause){.length = gate.unpaced ? COMPANY_CHECK : 0, .until_bell = gate.unpaced};
 }
 
-/* The watcher looks closely only if someone waits for the card. A thread that waits to launch looks for
- * itself, unless the turn has just begun and that thread is about to leave. */
+/* The watcher looks closely only if someone waits for the card, and no thread is looking for itself. */
 static struct pause watch_turn(void) {
     struct pause pause = step();
     if (turn.wanting)
-        pause = (struct pause){.length = CLAMP(turn.stepped_at - turn.holding_since, CLOSE_LOOK, TICK)};
+        pause = (struct pause){.length = closeness(turn.stepped_at)};
     return fair_anyone(&turn.others, WAITING) ? pause : (struct pause){.length = TICK};
 }
 

@@ -19,7 +19,7 @@ CUfunction kernel;
 static struct command {
     const char *name;
     int (*run)(const number *in, number *out);
-} commands[64];
+} commands[128];
 
 void add_command(const char *name, int (*run)(const number *in, number *out)) {
     static int count;

@@ -89,17 +89,6 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
     return address ? unsafe_during_capture() ?: free_any(address, true) : CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr_v1 *address, unsigned bytes) {
-    CUdeviceptr wide;
-    CHECK(cuMemAlloc_v2(&wide, bytes));
-    *address = wide;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemFree(CUdeviceptr_v1 address) {
-    return cuMemFree_v2(address);
-}
-
 CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice ordinal) {
     struct device *device;
     CHECK(device_of(ordinal, &device));
@@ -113,14 +102,6 @@ CUresult cuMemGetInfo_v2(size_t *free, size_t *total) {
     CHECK(current_context(&context));
     *total = context->device->card.total - context->device->card.reserved;
     *free = *total - hardware_used(context->device->hardware);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemGetInfo(unsigned *free, unsigned *total) {
-    size_t wide_free, wide_total;
-    CHECK(cuMemGetInfo_v2(&wide_free, &wide_total));
-    *free = MIN(wide_free, UINT32_MAX);
-    *total = MIN(wide_total, UINT32_MAX);
     return CUDA_SUCCESS;
 }
 
