@@ -94,6 +94,11 @@ def test_the_scheduler_is_the_stock_image_of_the_clusters_version(cluster, value
     assert containers_of(deployment)["scheduler"]["image"] == image
 
 
+def test_the_scheduler_is_probed_on_a_path_that_version_1_30_has(objects):
+    scheduler = containers_of(objects["Deployment/cardshare-scheduler"])["scheduler"]
+    assert scheduler["readinessProbe"]["httpGet"]["path"] == "/healthz"
+
+
 def test_a_cluster_without_match_conditions_is_refused():
     assert ">=1.30" in template(kubernetes="1.29.9").stderr
 

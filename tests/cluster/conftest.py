@@ -1,11 +1,13 @@
-"""One sandbox for the whole session, and a clean corner of it for each test."""
+"""One sandbox for all of these tests, and a clean corner of it for each."""
 
 import pytest
 
 from tests.cluster.harness import Cluster, private_sandbox
 
+CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
-@pytest.fixture(scope="session")
+
+@pytest.fixture(scope="package")
 def sandbox():
     with private_sandbox() as shared:
         yield shared
@@ -16,11 +18,9 @@ def cluster(sandbox):
     """A fresh namespace, and no GPU node. A server that the test stopped is started again after it."""
     with Cluster(sandbox) as fresh:
         yield fresh
-        stopped = [name for name, process in sandbox.processes.items() if not process.running]
-        for name in stopped:
-            if not name[-1].isdigit():
+        if not all(process.running for process in sandbox.processes.values()):
+            for name in CONTROL_PLANE:
                 sandbox.processes[name].start()
-        if stopped:
             sandbox.restart_servers()
 
 

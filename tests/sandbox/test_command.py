@@ -52,7 +52,7 @@ def test_it_is_ready_when_the_kubeconfig_appears_and_gone_after_sigterm(tmp_path
     folder = tmp_path / ("a folder with spaces and a long name " * 3)
     home = tmp_path / "home"
     home.mkdir()
-    (tmp_path / "settings.yaml").write_text("memoryUnit: 1Gi\n")
+    (tmp_path / "settings.yaml").write_text("memoryUnit: 1Gi\nruntimeClassName: gpu\n")
     flags = ("--node", "a=8x11264Mi", "--node", "b=1x8Gi+1x16Gi", "--config", "settings.yaml")
 
     def kubectl(*args):

@@ -114,7 +114,7 @@ spec:
 {{- end }}
 
 {{/*
-The three probes of a container. Takes (list "port name" "HTTP or HTTPS").
+The three probes of a container. Takes (list "port name" "HTTP or HTTPS" "readiness path").
 Liveness is patient: a restart does not help a server that is merely busy.
 */}}
 {{- define "cardshare.probes" -}}
@@ -130,7 +130,7 @@ livenessProbe:
   timeoutSeconds: 5
   failureThreshold: 6
 readinessProbe:
-  httpGet: {path: /readyz, {{ $where }}}
+  httpGet: {path: {{ index . 2 }}, {{ $where }}}
   periodSeconds: 2
   timeoutSeconds: 5
 {{- end }}

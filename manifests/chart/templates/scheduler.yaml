@@ -15,7 +15,7 @@
             - --config=/etc/cardshare/settings.yaml
           ports:
             - {name: metrics, containerPort: 8081}
-          {{- include "cardshare.probes" (list "metrics" "HTTP") | nindent 10 }}
+          {{- include "cardshare.probes" (list "metrics" "HTTP" "/readyz") | nindent 10 }}
           resources:
             {{- toYaml .Values.scheduler.extenderResources | nindent 12 }}
           securityContext:
@@ -35,7 +35,8 @@
             - --authentication-skip-lookup
           ports:
             - {name: https, containerPort: 10259}
-          {{- include "cardshare.probes" (list "https" "HTTPS") | nindent 10 }}
+          {{- /* kube-scheduler 1.30 has no /readyz. */}}
+          {{- include "cardshare.probes" (list "https" "HTTPS" "/healthz") | nindent 10 }}
           resources:
             {{- toYaml .Values.scheduler.resources | nindent 12 }}
           securityContext:

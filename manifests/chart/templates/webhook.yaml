@@ -21,7 +21,7 @@
             {{- end }}
           ports:
             - {name: https, containerPort: {{ .Values.webhook.port }}}
-          {{- include "cardshare.probes" (list "https" "HTTPS") | nindent 10 }}
+          {{- include "cardshare.probes" (list "https" "HTTPS" "/readyz") | nindent 10 }}
           resources:
             {{- toYaml .Values.webhook.resources | nindent 12 }}
           securityContext:

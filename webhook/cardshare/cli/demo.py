@@ -13,7 +13,7 @@ from cardshare.sandbox.cluster import Sandbox
 from cardshare.sandbox.errors import SandboxError
 from cardshare.sandbox.hardware import describe_cards
 from cardshare.sandbox.signals import interrupt_on_signals
-from cardshare.sandbox.terminal import Terminal
+from cardshare.sandbox.terminal import Terminal, own_command
 from cardshare.sandbox.tools import KUBERNETES_VERSION
 from cardshare.sandbox.tour import NODES, Tour
 
@@ -52,5 +52,6 @@ def _show(console: Console) -> None:
             "and the time share are the hook's work inside a container, which this demo does not show.",
             "bold",
         )
-    console.print("\nThe cluster is gone. For one that stays:  cardshare sandbox --dir /tmp/sandbox")
+    console.print("\nThe cluster is gone. For one that stays:")
+    console.print(f"  {own_command()} sandbox --dir /tmp/sandbox", soft_wrap=True)
     console.print(f"The examples are in {examples}", soft_wrap=True)

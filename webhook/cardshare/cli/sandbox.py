@@ -15,6 +15,7 @@ from cardshare.sandbox.cluster import Sandbox
 from cardshare.sandbox.errors import SandboxError
 from cardshare.sandbox.hardware import describe_cards, parse_nodes
 from cardshare.sandbox.signals import interrupt_on_signals
+from cardshare.sandbox.terminal import own_command
 
 _DEFAULT_NODES = ("gpu-1=4x16Gi", "gpu-2=2x24Gi")
 
@@ -69,7 +70,7 @@ def _welcome(sandbox: Sandbox, nodes: Mapping[str, Sequence[Card]]) -> str:
             f"  export KUBECONFIG={shlex.quote(str(folder.kubeconfig))}"
             f' PATH={shlex.quote(str(folder.kubectl.parent))}:"$PATH"',
             f"  kubectl apply -f {shlex.quote(str(manifests_dir() / 'examples' / 'group.yaml'))}",
-            "  cardshare status",
+            f"  {own_command()} status",
             f"\nLogs are in {folder.logs}. Ctrl-C stops it.",
         ]
     )

@@ -25,11 +25,11 @@ SYSTEM_NODE = "system"
 
 _TOKEN_SECONDS = 365 * 24 * 3600
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{chart.NAMESPACE}/leases/cardshare-scheduler"
-# What the GPU Operator, or k3s, would have made.
-_RUNTIME_CLASS = {"metadata": {"name": "nvidia"}, "handler": "nvidia"}
+# The RuntimeClass that the GPU Operator, or k3s, would have made.
+_RUNTIME = "nvidia"
 _TRIAL_POD = {
     "metadata": {"generateName": "trial-", "annotations": {names.GPU_MEM: "1Gi"}},
-    "spec": {"runtimeClassName": "nvidia", "containers": [{"name": "trial", "image": "trial"}]},
+    "spec": {"runtimeClassName": _RUNTIME, "containers": [{"name": "trial", "image": "trial"}]},
 }
 
 
@@ -119,7 +119,10 @@ class Sandbox:
         )
         self.plane.start()
         self.api = Api(loop, self.plane.kubeconfig)
-        self.api.create("/apis/node.k8s.io/v1/runtimeclasses", _RUNTIME_CLASS)
+        for name in {_RUNTIME, self._values.get("runtimeClassName") or _RUNTIME}:
+            self.api.create(
+                "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": name}, "handler": _RUNTIME}
+            )
 
         self._report("Installing the chart with helm")
         chart.install(self.processes, self.plane.kubeconfig, self._values)

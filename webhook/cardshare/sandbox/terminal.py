@@ -1,6 +1,7 @@
 """Runs commands against a sandbox and shows each as a person would have typed and seen it."""
 
 import shlex
+import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -9,6 +10,13 @@ from rich.console import Console
 
 from cardshare.sandbox.cluster import Sandbox
 from cardshare.sandbox.errors import SandboxError
+
+
+def own_command() -> str:
+    """How the user calls cardshare. After `make demo` it is in a virtual environment, off their PATH."""
+    beside_python = Path(sys.executable).with_name("cardshare")
+    on_path = shutil.which("cardshare") or not beside_python.exists()
+    return "cardshare" if on_path else shlex.quote(str(beside_python))
 
 
 class Terminal:
