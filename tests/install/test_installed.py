@@ -77,6 +77,8 @@ def cardshare(request, repository, environment, tmp_path_factory):
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
+    # pip compiled nothing, so let the first run compile the few modules that are used.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
 def test_check(cardshare):
