@@ -22,7 +22,7 @@ def elf(request):
 
 def test_it_needs_only_glibc_2_17(elf):
     needed = {tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")}
-    assert needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}, "before 2.34, libc came in these parts"
+    assert needed <= {"libc.so.6", "libdl.so.2"}, "until glibc 2.34, dlsym had a file of its own"
     versions = [
         each.name for _, group in elf.get_section_by_name(".gnu.version_r").iter_versions() for each in group
     ]

@@ -4,29 +4,16 @@ import functools
 import os
 import signal
 import time
-from typing import NamedTuple
 
 import pytest
 
 from cardshare.quantity import MIB
+from tests.cudahook.loads import CONFIGURED, COOPERATIVE, GRAPH, MIXED, Load, every_second, run
 from tests.cudahook.rig import wait_for
 from tests.cudahook.simulator import busy
 
-KERNEL, CONFIGURED, COOPERATIVE, GRAPH, MIXED = range(5)
 POINTS = 0.03
 FOREVER = 600
-
-
-class Load(NamedTuple):
-    """A busy loop, as `probe` runs it. Times are in microseconds."""
-
-    length: int
-    way: int = KERNEL
-    sync_every: int = 0
-    pause: int = 0
-
-    def start(self, probe, seconds):
-        probe.send("load", self.length, int(seconds * 1e6), *self[1:])
 
 
 def despite_stalls(test):
@@ -45,25 +32,9 @@ def despite_stalls(test):
     return attempts
 
 
-def run(rig, seconds, *loads):
-    """Runs each (probe, load) together. Returns when they began, and each one's kernels."""
-    began = time.monotonic()
-    for probe, load in loads:
-        load.start(probe, seconds)
-    assert [probe.reply()[0] for probe, _ in loads] == [0] * len(loads)
-    return began, [rig.machine.runs(probe.pid) for probe, _ in loads]
-
-
 def shares(rig, seconds, *loads):
     began, runs = run(rig, seconds, *loads)
     return [busy(each, began + 0.2, began + seconds) for each in runs]
-
-
-def every_second(runs, start, end):
-    return [
-        busy(runs, start + step / 20, start + step / 20 + 1)
-        for step in range(int((end - start - 1) * 20) + 1)
-    ]
 
 
 def share_from_now(rig, probe, seconds):

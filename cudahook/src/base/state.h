@@ -7,22 +7,11 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <string.h>
-
-#include "base/clock.h"
 
 #define PER_PROCESS __attribute__((section("per_process")))
 
 static inline void state_forget(void) {
     extern __attribute__((visibility("hidden"))) char __start_per_process[], __stop_per_process[];
     memset(__start_per_process, 0, (size_t)(__stop_per_process - __start_per_process));
-}
-
-/* For use at exit, which a signal handler may call while its own thread holds the lock. */
-static inline bool lock_unless_stuck(pthread_mutex_t *lock) {
-    for (int tries = 0; tries < 100; tries++, clock_sleep(MILLISECOND))
-        if (pthread_mutex_trylock(lock) == 0)
-            return true;
-    return false;
 }

@@ -44,6 +44,11 @@ static void *next_after_us(const char *name) {
     return found;
 }
 
+/* In old glibc a miss with RTLD_NEXT leaves dlerror empty. A miss in libc's own handle never does. */
+static void *miss(const char *name) {
+    return real_dlsym()(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), name);
+}
+
 /* Each way out ends with the loader's own look-up, so that dlerror tells the truth. */
 static void *substitute(void *handle, const char *name) {
     enum entry_id id = hooked(name);
@@ -51,9 +56,11 @@ static void *substitute(void *handle, const char *name) {
     void *drivers = driver_function(id);
     /* RTLD_NEXT would now start from us, not from the caller. Ours is next: it leads to the driver. */
     void *found = real_dlsym()(handle == RTLD_NEXT ? RTLD_DEFAULT : handle, name);
-    if (handle == RTLD_NEXT || found == ours)
-        /* With no driver behind it, our export must not make a program believe that there is one. */
+    if (handle == RTLD_NEXT)
         return drivers ? ours : next_after_us(name);
+    /* With no driver behind it, our export must not make a program believe that there is one. */
+    if (found == ours && !drivers)
+        return next_after_us(name) ?: miss(name);
     return found && found == drivers ? ours : found;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/state.h"
+#include "base/threads.h"
 #include "pod/lease.h"
 #include "pod/ledger.h"
 #include "pod/limits.h"
@@ -30,10 +31,6 @@ static void in_child(void) {
     state_forget();
 }
 
-static void watch_forks(void) {
-    pthread_atfork(before_fork, in_parent, in_child);
-}
-
 static const char *take_slot(const char *path) {
     (void)path;
     return ledger_take_slot();
@@ -51,8 +48,8 @@ static bool use(const char *library, const char *name, const char *(*action)(con
 }
 
 static enum stage reach(enum stage goal) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    threads_watch_forks(before_fork, in_parent, in_child);
+    threads_bind();
     Dl_info self;
     const char *library = dladdr((void *)reach, &self) ? self.dli_fname : "";
     driver_bind(CUDA);

@@ -1,6 +1,7 @@
 #include "time/meter.h"
 
 #include "base/state.h"
+#include "base/threads.h"
 #include "time/gate.h"
 #include "time/pace.h"
 #include "time/stopwatch.h"

@@ -2,11 +2,12 @@
  * program launches freely or does something else, so that an idle holder gives the card up. */
 #include "time/turn.h"
 
-#include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "base/log.h"
 #include "base/state.h"
+#include "base/threads.h"
 #include "pod/ledger.h"
 #include "time/fair.h"
 #include "time/gate.h"
@@ -187,7 +188,7 @@ static struct pause watch_turn(void) {
 }
 
 static void *watch(void *unused) {
-    pthread_setname_np(pthread_self(), "cardshare");
+    prctl(PR_SET_NAME, "cardshare");
     pthread_mutex_lock(&turn.lock);
     while (!turn.exiting) {
         if (gate.unpaced || turn.seat.wish == HOLDING) {
@@ -213,22 +214,14 @@ static void at_exit(void) {
     pthread_mutex_unlock(&turn.lock);
 }
 
-/* The watcher blocks every signal, so that the program's own threads still get them all. */
 static void start(void) {
     turn.started = true;
     turn.seat = lease_blank_seat();
     atexit(at_exit);
-    sigset_t all, before;
-    pthread_t watcher;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&watcher, NULL, watch, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = thread_start(watch);
     if (error)
         log_line("cannot start a thread (%s): the limits hold, but neighbours may wait longer",
                  strerror(error));
-    else
-        pthread_detach(watcher);
 }
 
 static struct span *wait_to_launch(kernel_id kernel, CUstream stream) {
