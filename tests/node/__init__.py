@@ -1,0 +1,1 @@
+"""cardshare on a real kubelet. A package, so that its fixtures end before the other suites begin."""

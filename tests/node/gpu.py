@@ -1,0 +1,50 @@
+"""The node's simulated cards, and the container runtimes that hand them out."""
+
+import contextlib
+import shlex
+import sys
+import time
+from pathlib import Path
+
+from tests.cudahook import simulator
+
+CARDS = [
+    simulator.SimulatedCard(f"GPU-00000000-0000-4000-8000-00000000000{index}", 24564 + 412, reserved_mib=412)
+    for index in range(2)
+]
+
+
+class Gpu:
+    def __init__(self, folder):
+        self._folder = simulator.install(folder)
+        self._machine = simulator.Machine(folder / "state", CARDS)
+        for card in CARDS:
+            (folder / "state" / card.uuid).touch()
+            (folder / "state" / card.uuid).chmod(0o666)
+        self._misconfiguration = folder / "misconfiguration"
+        self._misconfiguration.touch()
+        self.runtimes = {handler: self._write_runtime(handler) for handler in ("runc", "nvidia")}
+
+    def _write_runtime(self, handler):
+        words = [sys.executable, "-IS", Path(__file__).with_name("runtime.py"), self._folder, handler]
+        program = self._folder / f"{handler}-runtime"
+        program.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+        program.chmod(0o755)
+        return program
+
+    @contextlib.contextmanager
+    def misconfigured(self, how):
+        """For containers made meanwhile: "default-runtime", "gives-all" or "gives-none"."""
+        self._misconfiguration.write_text(how)
+        try:
+            yield
+        finally:
+            self._misconfiguration.write_text("")
+
+    def time_taken(self, card, *tags, seconds=3):
+        """Watch a card's own clock, and return the part of it that each $SIMCARD_TAG's kernels had."""
+        index = [each.uuid for each in CARDS].index(card)
+        start = time.monotonic()
+        time.sleep(seconds)
+        end = time.monotonic()
+        return [simulator.busy(self._machine.runs(tag, index), start, end) for tag in tags]

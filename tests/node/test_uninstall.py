@@ -1,0 +1,32 @@
+"""Uninstalling strands no pod."""
+
+import re
+
+from cardshare.sandbox.chart import NAMESPACE, RELEASE
+from tests.cluster.harness import wait_for
+from tests.node.images import ROOT
+from tests.node.machine import NODE
+from tests.node.programs import real_pod
+
+
+def test_uninstall_stops_while_a_share_pod_needs_the_agent_and_then_goes_through(tenant, node):
+    def uninstall():
+        return node.helm("uninstall", RELEASE, "--namespace", NAMESPACE)
+
+    tenant.apply(real_pod("share", gpu_mem="1Gi"), real_pod("plain"))
+    tenant.wait_running("share", "plain")
+    refused = uninstall()
+    assert refused.returncode != 0
+    assert f"{tenant.namespace}/share" in refused.stdout
+    node.wait_ready()
+
+    tenant.kubectl("delete", "pod", "share")
+    done = uninstall()
+    assert done.returncode == 0, done.stdout
+    wait_for(lambda: not node.own_pods(), "cardshare's pods to go")
+    tenant.wait_running("plain")
+
+    (clean_up,) = re.findall(r"--patch '(.*?)'", (ROOT / "docs" / "install.md").read_text(), re.DOTALL)
+    tenant.kubectl("patch", "node", NODE, "--subresource=status", "--type=merge", "--patch", clean_up)
+    left = tenant.get("node", NODE)
+    assert "cardshare/" not in str([left["metadata"]["annotations"], left["status"]["capacity"]])
