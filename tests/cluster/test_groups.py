@@ -62,14 +62,19 @@ def test_a_deleted_replica_gets_its_room_back_although_rivals_wait(cluster):
     assert len(by_card(cluster)[card.uuid]) == 3
 
 
-def test_a_waiting_pod_starts_when_a_hold_ends_although_no_pod_or_node_changes(cluster):
+@pytest.mark.parametrize("restart", [False, True], ids=["same extender", "restarted extender"])
+def test_a_waiting_pod_starts_when_a_hold_ends_although_no_pod_or_node_changes(cluster, restart):
     node = cluster.add_node("1x6Gi")
     cluster.sandbox.nodes.pause(node.name)  # web-0 never becomes Ready, so the others are not created
     cluster.apply(web())
     wait_all_tried(cluster, 1)
     cluster.apply(pod("rival", gpu_mem="4Gi"))
     stays_waiting(cluster, "rival", "has the room held for a group's missing pods")
+    extender = cluster.sandbox.processes["extender-0"]
+    if restart:
+        extender.kill()
     cluster.kubectl("scale", "statefulset", "web", "--replicas=1")
+    extender.start()
     wait_for(lambda: "nodeName" in cluster.pod("rival")["spec"], "the rival to be bound", timeout=20)
 
 

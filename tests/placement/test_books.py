@@ -1,11 +1,13 @@
 """What counts as booked, for how long, and what damage costs."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cardshare.placement.records import Place
 from cardshare.placement.room import Room
 from cardshare.share import names
-from tests.support.books import books_of, bound, live_node, live_pod, place
+from tests.support.books import books_of, bound, live_node, live_pod, live_statefulset, place
 from tests.support.pods import pod
 
 CARD = Place("a", "a-0")
@@ -100,10 +102,19 @@ def test_a_pod_whose_card_is_unknown_counts_on_every_card_of_its_node_and_no_oth
     assert [stray.name for stray in books.node("a").strays] == ["p"]
 
 
-def test_damaged_amounts_in_annotations_free_nothing():
-    damaged = live_pod("p", 6000, 500, card="a-0", gpu_request="NaN", gpu_limit="x")
-    damaged["metadata"]["annotations"][names.GPU_MEM] = "0"
-    assert books_of(live_node("a", 8000), damaged).card(CARD).booked == Room(6000, 500)
+@given(
+    st.dictionaries(
+        st.sampled_from([*names.INPUT_KEYS, *names.OUTPUT_KEYS]),
+        st.text() | st.sampled_from(["0", "-1", "NaN", "1e999", "{ordinal}" * 3, "9" * 5000]),
+    )
+)
+def test_no_annotations_on_a_pod_or_a_template_free_room_or_stop_other_pods(damage):
+    damaged, owner = live_pod("web-0", 6000, 500, card="a-0"), live_statefulset("web", 2, 6000)
+    damaged["metadata"]["annotations"].update(damage)
+    owner["spec"]["template"]["metadata"]["annotations"].update(damage)
+    books = books_of(live_node("a", 8000), live_node("b", 8000), damaged, owner)
+    assert books.card(CARD).booked == Room(6000, 500)
+    assert place(books, live_pod("other", 2001)) == "b-0"
 
 
 def test_a_damaged_inventory_costs_only_its_node_and_the_pods_are_still_booked_after_repair():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cardshare.placement.fit import Reason, obstacles
+from cardshare.placement.fit import SHORTLIST_NODES, Reason, fitting_nodes, obstacles
 from cardshare.placement.room import Room
 from tests.support.books import books_of, demand_for, live_node, live_pod, place
 
@@ -39,6 +39,24 @@ def test_packing_takes_the_tightest_card_in_use_and_then_the_smallest_whole_one(
 def test_spread_takes_the_emptiest_card():
     books = books_of(live_node("a", 8000, 8000))
     assert [place(books, live_pod(name, 1000), spread=True) for name in "pqrs"] == ["a-0", "a-1"] * 2
+
+
+@pytest.mark.parametrize(
+    ("spec", "count"),
+    [
+        ({}, SHORTLIST_NODES),
+        ({"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}}, 150),
+        ({"topologySpreadConstraints": [{}]}, 150),
+    ],
+)
+def test_of_many_nodes_the_fullest_are_offered_unless_the_pod_has_wishes_of_its_own(spec, count):
+    nodes = [f"n{i}" for i in range(150)]
+    books = books_of(*(live_node(name, 8000) for name in nodes))
+    books.put_pod(live_pod("p", 1000, card="n148-0"))
+    books.put_pod(live_pod("q", 2000, card="n149-0"))
+    books.put_node({**live_node("n149", 8000), "spec": {"taints": [{"effect": "PreferNoSchedule"}]}})
+    offered = fitting_nodes(books, demand_for(books, live_pod("new", 1000, spec=spec)), nodes)
+    assert (len(offered), "n148" in offered, "n149" in offered) == (count, True, count == len(nodes))
 
 
 def test_a_card_with_a_fault_takes_nothing():

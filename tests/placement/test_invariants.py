@@ -149,6 +149,7 @@ class World:
         if not (awake := sorted(self.books.waiting.keys() - self.asleep)):
             return
         demand = demand_of(self.books, self.books.waiting[self.random.choice(awake)])
+        check_the_shortcuts(self.books, demand)
         if not (nodes := fitting_nodes(self.books, demand, NODES)):
             self.waitlist.refused(demand, NODES, refusal(self.books, demand, list(NODES)).reason)
             self.asleep.add(demand.pod.uid)
@@ -213,6 +214,12 @@ STEPS = {
     World.land_bind: 14,
     World.wake: 6,
 }
+
+
+def check_the_shortcuts(books, demand):
+    for usage in books.nodes():
+        verdicts = [not demand.reasons(card) for card in usage.cards]
+        assert (list(map(demand.fits, usage.cards)), demand.fits_node(usage)) == (verdicts, any(verdicts))
 
 
 def check_the_truth(world):

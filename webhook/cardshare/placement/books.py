@@ -57,8 +57,12 @@ class Books:
             usage = self._usage[name] = node_usage(self._nodes[name], pods, self.group)
         return usage
 
-    def nodes(self) -> Iterator[NodeUsage]:
-        return filter(None, map(self.node, list(self._nodes)))
+    def nodes(self, names: Iterable[str] | None = None) -> Iterator[NodeUsage]:
+        """The nodes that publish cards: all of them, or those among `names`."""
+        summed = self._usage.get
+        return filter(
+            None, [summed(name) or self.node(name) for name in (self._nodes if names is None else names)]
+        )
 
     def card(self, place: Place) -> CardUsage | None:
         usage = self.node(place.node)
@@ -108,7 +112,7 @@ class Books:
 
     def claim(self, pod: Pod, place: Place) -> None:
         """Book a waiting pod ahead of its bind, which must carry `pod.version` as a precondition."""
-        self._file(pod.uid, replace(pod, place=place, version=""))
+        self._file(pod.uid, replace(pod, place=place, version="", unschedulable=False))
         self._claims[pod.uid] = pod
 
     def release(self, pod: Pod) -> None:

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
+from operator import attrgetter
 
 from cardshare.placement.books import Books
 from cardshare.placement.groups import Group
 from cardshare.placement.records import Place, Pod
 from cardshare.placement.room import Room
 from cardshare.placement.usage import CardUsage, NodeUsage
+from cardshare.share.model import WHOLE_CARD
 
 # A group of unknown size starts where up to this many pods like its first would fit.
 _HEADROOM_PODS = 8
+# Scoring is most of the scheduler's work. Left to itself, it too scores only some nodes, and at least 100.
+SHORTLIST_NODES = 100
 
 
-class Reason(Enum):
+class Reason(StrEnum):
     """Why a pod does not fit. The values are metric labels. For one card, the earliest is the main one."""
 
     NO_CARDS = "no_cards"
@@ -32,9 +36,10 @@ class Reason(Enum):
 
 
 class Demand:
-    """What a pod needs of a card, given the state of its group. Make one with `demand_of`."""
+    """What a pod needs of a card, given the state of its group. Make one with `demand_of`.
 
-    __slots__ = ("anchor", "group", "plan_known", "planned", "pod", "room", "share")
+    It is asked about every card of the cluster, so all that does not depend on the card is worked out once.
+    """
 
     def __init__(self, pod: Pod, group: Group | None = None, *, plan_known: bool = True) -> None:
         self.pod = pod
@@ -45,13 +50,22 @@ class Demand:
         self.planned = group.planned_for(pod.name) if group else Room()
         self.plan_known = plan_known or self.anchor is not None
 
-    @property
-    def starts_group(self) -> bool:
-        return self.group is not None and self.anchor is None
+        self._wanted = self.room
+        self._wanted_beside_leavers: dict[Place | None, Room] = {}
+        self._size_unknown = False
+        if group and not self.anchor:
+            counted = self.planned.within(self.room)
+            self._wanted += group.planned - counted
+            for place in filter(None, {member.place for member in group.members}):
+                self._wanted_beside_leavers[place] = self.room + (group.missing_on(place) - counted)
+            self._size_unknown = group.planned_count < 2
+        self._only_free_room_counts = self.plan_known and not (group and group.members)
 
     @property
     def has_preference(self) -> bool:
-        return self.anchor is None and (self.group is not None or self.share.affinity is not None)
+        return not self.anchor and bool(
+            self.share.affinity or self._wanted_beside_leavers or self._size_unknown
+        )
 
     def available(self, card: CardUsage) -> Room:
         """The card's free room and, for a planned member, what is held there for its group."""
@@ -63,15 +77,24 @@ class Demand:
 
     def wanted(self, place: Place | None = None) -> Room:
         """The pod's own room or, for the first of a group, that of all who are planned to follow."""
-        if self.group is None or self.anchor:
-            return self.room
-        missing = self.group.missing_on(place) if place else self.group.planned
-        return (missing - self.planned.within(self.room)) + self.room
+        return self._wanted_beside_leavers.get(place, self._wanted)
 
     def fits(self, card: CardUsage) -> bool:
-        if card.free.memory_mib < self.room.memory_mib and not card.holds:
-            return False  # a full card, told at a tenth of the cost
+        """The same as `not reasons(card)`, and several times as fast for most pods."""
+        if self._only_free_room_counts:
+            return (
+                card.free.covers(self._wanted) and not card.fault and not (card.pods and self._clashes(card))
+            )
         return not self.reasons(card)
+
+    def fits_node(self, node: NodeUsage) -> bool:
+        """Whether any card fits. A node with an empty card, or a full node, needs no look at its cards."""
+        if self._only_free_room_counts:
+            if node.largest_empty.covers(self._wanted):
+                return True
+            if not node.most_free.covers(self._wanted):
+                return False
+        return any(map(self.fits, node.cards))
 
     def reasons(self, card: CardUsage) -> list[Reason]:
         """Every reason why the card will not do, the main one first."""
@@ -80,22 +103,25 @@ class Demand:
         if self.anchor and self.anchor != card.place:
             return [Reason.GROUP_ELSEWHERE]
         found = [Reason.FAULT] if card.fault else []
-        if not self.available(card).covers(self.room):
+        available = self.available(card)
+        if not available.covers(self.room):
             found += self._shortages(card)
-        elif self.group and not self.anchor and not card.free.covers(self.wanted(card.place)):
+        elif not available.covers(self.wanted(card.place)):
             found.append(Reason.GROUP_ROOM)
         if card.pods:
             found += self._clashes(card)
         return found
 
     def preference(self, card: CardUsage) -> tuple[bool, bool, int]:
-        """Higher is better. It outranks packing, and the scheduler's own scores."""
-        tagged = self.share.affinity is not None and self.share.affinity in card.affinities
-        if self.group is None or self.anchor:
-            return (tagged, False, 0)
-        was_here = any(pod.place == card.place for pod in self.group.members)
-        sized = self.group.planned_count > 1
-        return (tagged, was_here, 0 if sized else min(card.free.copies(self.room), _HEADROOM_PODS))
+        """Higher is better: a tagged card, the group's last card, room for a group to grow.
+
+        It outranks packing, and the scheduler's own scores.
+        """
+        return (
+            self.share.affinity is not None and self.share.affinity in card.affinities,
+            card.place in self._wanted_beside_leavers,
+            min(card.free.copies(self.room), _HEADROOM_PODS) if self._size_unknown else 0,
+        )
 
     def _shortages(self, card: CardUsage) -> list[Reason]:
         found = []
@@ -103,7 +129,7 @@ class Demand:
             found.append(Reason.TOO_SMALL)
         elif self.room.memory_mib > card.card.memory_mib - card.booked.memory_mib:
             found.append(Reason.MEMORY)
-        if self.room.time > (card.size - card.booked).time:
+        if self.room.time and self.room.time > WHOLE_CARD - card.booked.time:
             found.append(Reason.TIME)
         return found or [Reason.HELD]
 
@@ -147,15 +173,19 @@ def obstacles(demand: Demand, card: CardUsage) -> list[Obstacle]:
 
 
 def fitting_nodes(books: Books, demand: Demand, names: Iterable[str]) -> list[str]:
-    """Those of the named nodes that have a card for the pod; of these, only the ones it prefers most."""
+    """Those of the named nodes that have a card for the pod; of these, only the ones it prefers most.
+
+    When packing a pod with no wishes of its own, a long list is cut down to its fullest nodes.
+    """
     if demand.anchor:
         names = [name for name in names if name == demand.anchor.node]
-    fits = demand.fits
-    nodes = [usage for usage in map(books.node, names) if usage and any(map(fits, usage.cards))]
+    nodes = list(filter(demand.fits_node, books.nodes(names)))
     if demand.has_preference and nodes:
-        ranks = [max(map(demand.preference, filter(fits, usage.cards))) for usage in nodes]
+        ranks = [max(map(demand.preference, filter(demand.fits, usage.cards))) for usage in nodes]
         best = max(ranks)
         nodes = [usage for usage, rank in zip(nodes, ranks, strict=True) if rank == best]
+    if len(nodes) > SHORTLIST_NODES and not (books.settings.spread or demand.pod.prefers_nodes):
+        nodes = sorted(nodes, key=attrgetter("packing_score"), reverse=True)[:SHORTLIST_NODES]
     return [usage.node.name for usage in nodes]
 
 

@@ -18,6 +18,7 @@ from cardshare.share.amounts import format_mib, format_time
 from cardshare.share.objects import quote
 
 _NAMED_PODS = 5
+_NO_CARDS = "node(s) had no shared cards"
 _ORDER = {reason: position for position, reason in enumerate(Reason)}
 
 
@@ -36,11 +37,15 @@ def refusal(books: Books, demand: Demand, names: Sequence[str]) -> Refusal:
     if demand.group and demand.anchor:
         return _anchored_refusal(books, demand, demand.group, demand.anchor, names)
 
-    nodes = {name: books.node(name) for name in names}
-    found = {name: _main_reasons(demand, usage) for name, usage in nodes.items() if usage}
-    phrases = card_phrases(demand, [card for cards in found.values() for _, card in cards])
-    by_node = {name: _node_text(usage, found.get(name, []), phrases) for name, usage in nodes.items()}
-    counts = Counter(reason for cards in found.values() for reason, _ in cards)
+    nodes = list(books.nodes(names))
+    phrases = card_phrases(demand, [card for usage in nodes for card in usage.cards])
+    by_node = dict.fromkeys(names, _NO_CARDS)
+    mains: list[Reason] = []
+    for usage in nodes:
+        found = [(reasons[0], card) for card in usage.cards if (reasons := demand.reasons(card))]
+        by_node[usage.node.name] = _node_text(usage, found, phrases)
+        mains += [reason for reason, _ in found]
+    counts = Counter(mains)
     return Refusal(max(counts, key=counts.__getitem__, default=Reason.NO_CARDS), by_node)
 
 
@@ -49,21 +54,12 @@ def format_room(room: Room) -> str:
     return f"{memory} and {format_time(room.time)} of the time" if room.time else memory
 
 
-def _main_reasons(demand: Demand, usage: NodeUsage) -> list[tuple[Reason, CardUsage]]:
-    return [(reasons[0], card) for card in usage.cards if (reasons := demand.reasons(card))]
-
-
-def _node_text(
-    usage: NodeUsage | None, found: list[tuple[Reason, CardUsage]], phrases: dict[Reason, str]
-) -> str:
-    if usage and usage.node.fault:
+def _node_text(usage: NodeUsage, found: list[tuple[Reason, CardUsage]], phrases: dict[Reason, str]) -> str:
+    if usage.node.fault:
         return f"node(s) where {usage.node.fault}"
-    if not found:
-        return "node(s) had no shared cards"
-    ordered = sorted(found, key=lambda entry: _ORDER[entry[0]])
-    return "node(s) where every card " + " or ".join(
-        dict.fromkeys(card_phrase(*entry, phrases) for entry in ordered)
-    )
+    distinct = {card_phrase(reason, card, phrases): _ORDER[reason] for reason, card in found}
+    ordered = sorted(distinct, key=distinct.__getitem__)
+    return "node(s) where every card " + " or ".join(ordered) if ordered else _NO_CARDS
 
 
 def _anchored_refusal(
@@ -92,10 +88,10 @@ def card_phrases(demand: Demand, cards: list[CardUsage]) -> dict[Reason, str]:
     """Each completes "every card ...". The amounts on offer are the best among all the cards."""
     share = demand.share
     memory, time = format_mib(share.memory_mib), format_time(share.request)
-    largest = _best_below(share.memory_mib, (card.card.memory_mib for card in cards))
+    largest = _best_below(share.memory_mib, {card.card.memory_mib for card in cards})
     offers = [demand.available(card) for card in cards if not card.fault]
-    most_memory = _best_below(share.memory_mib, (offer.memory_mib for offer in offers))
-    most_time = _best_below(share.request, (offer.time for offer in offers))
+    most_memory = _best_below(share.memory_mib, {offer.memory_mib for offer in offers})
+    most_time = _best_below(share.request, {offer.time for offer in offers})
     return {
         Reason.TOO_SMALL: f"is smaller than gpu_mem {memory} (at most {format_mib(largest)})",
         Reason.MEMORY: f"has too little memory free for gpu_mem {memory} (at most {format_mib(most_memory)})",

@@ -44,6 +44,8 @@ class Pod:
     place: Place | None = None
     terminating: bool = False
     version: str = ""
+    unschedulable: bool = False
+    prefers_nodes: bool = False
 
     @property
     def room(self) -> Room:
@@ -68,6 +70,7 @@ class Node:
     fault: str | None = None
     cordoned: bool = False
     ready: bool = True
+    last_resort: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +129,8 @@ def read_pod(pod: Json) -> Pod | None:
         place=Place(intern(node), ",".join(booked_cards(pod))) if node else None,
         terminating=terminating,
         version="" if node else metadata.get("resourceVersion", ""),
+        unschedulable=not node and any(c.get("reason") == "Unschedulable" for c in _conditions(pod)),
+        prefers_nodes=_prefers_nodes(spec),
     )
 
 
@@ -134,18 +139,19 @@ def read_node(node: Json) -> Node | None:
     inventory = annotations_of(node).get(INVENTORY)
     if inventory is None:
         return None
-    status = node.get("status") or {}
+    spec = node.get("spec") or {}
     try:
         cards = decode_cards(inventory)
-        fault = _allocatable_fault(status, cards)
+        fault = _allocatable_fault(node.get("status") or {}, cards)
     except InventoryError as error:
         cards, fault = (), f"the annotation {INVENTORY} is damaged: {error}"
     return Node(
         name=node["metadata"]["name"],
         cards=cards,
         fault=fault,
-        cordoned=bool((node.get("spec") or {}).get("unschedulable")),
-        ready=all(c["status"] == "True" for c in status.get("conditions") or () if c["type"] == "Ready"),
+        cordoned=bool(spec.get("unschedulable")),
+        last_resort=any(taint["effect"] == "PreferNoSchedule" for taint in spec.get("taints") or ()),
+        ready=all(c["status"] == "True" for c in _conditions(node) if c["type"] == "Ready"),
     )
 
 
@@ -159,6 +165,17 @@ def read_plan(statefulset: Json, settings: Settings) -> Plan | None:
         return None
     created = metadata.get("creationTimestamp") or ""
     return Plan(metadata["uid"], metadata["namespace"], metadata["name"], share, ordinals, created)
+
+
+def _conditions(obj: Json) -> list[Json]:
+    return (obj.get("status") or {}).get("conditions") or []
+
+
+def _prefers_nodes(spec: Json) -> bool:
+    """Whether the pod has wishes of its own for the scheduler to score nodes by."""
+    affinities = (spec.get("affinity") or {}).values()
+    soft = any(kind.get("preferredDuringSchedulingIgnoredDuringExecution") for kind in affinities)
+    return soft or bool(spec.get("topologySpreadConstraints"))
 
 
 def _statefulset_uid(metadata: Json) -> str | None:

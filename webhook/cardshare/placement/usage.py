@@ -47,12 +47,16 @@ class NodeUsage:
     """A node's cards at one moment. It never changes; the books make a new one.
 
     `strays` are booked on the node, but name no card of it: their annotation is damaged, or their card is
-    no longer listed. Any card might be theirs, so they count on every one.
+    no longer listed. Any card might be theirs, so they count on every one. `most_free` may take its memory
+    from one card and its time from another.
     """
 
     node: Node
     cards: tuple[CardUsage, ...]
     strays: tuple[Pod, ...]
+    largest_empty: Room
+    most_free: Room
+    packing_score: float
 
 
 # Most cards have no tags, or no pods; a set of their own for each would be a third of the books.
@@ -70,7 +74,15 @@ def node_usage(node: Node, pods: Iterable[Pod], find_group: Callable[[GroupKey],
     for card in node.cards:
         place = Place(node.name, card.uuid)
         cards.append(card_usage(place, card, node.fault, (*on_card[place], *strays), find_group))
-    return NodeUsage(node, tuple(cards), tuple(strays))
+    healthy = [card for card in cards if not card.fault]
+    return NodeUsage(
+        node=node,
+        cards=tuple(cards),
+        strays=tuple(strays),
+        largest_empty=Room.most([card.free for card in healthy if not card.pods]),
+        most_free=Room.most([card.free for card in healthy]),
+        packing_score=-1 if node.last_resort else _fullness(cards),
+    )
 
 
 def card_usage(
@@ -102,6 +114,12 @@ def card_usage(
         anti_affinities=_tags(share.anti_affinity for share in shares),
         exclusions=_tags(share.exclusion for share in shares),
     )
+
+
+def _fullness(cards: list[CardUsage]) -> float:
+    """From 0 to 2, as the scheduler's MostAllocated weighs the two resources."""
+    booked, size = Room.total(card.booked for card in cards), Room.total(card.size for card in cards)
+    return booked.memory_mib / max(size.memory_mib, 1) + booked.time / max(size.time, 1)
 
 
 def _tags(values: Iterable[str | None]) -> frozenset[str | None]:

@@ -84,7 +84,7 @@ class Waitlist:
         names = [
             name for name in (changed if same else self._seen) if entry.nodes is None or name in entry.nodes
         ]
-        return any(usage and any(map(demand.fits, usage.cards)) for usage in map(self._books.node, names))
+        return any(map(demand.fits_node, self._books.nodes(names)))
 
 
 @lru_cache(maxsize=16)

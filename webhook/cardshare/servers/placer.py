@@ -13,7 +13,7 @@ from cardshare.placement.fit import choose_card, demand_of, fitting_nodes
 from cardshare.placement.reasons import refusal
 from cardshare.placement.records import Place, Pod
 from cardshare.placement.waitlist import Waitlist
-from cardshare.servers.placement_metrics import PlacementMetrics
+from cardshare.servers.placement_metrics import Outcome, PlacementMetrics
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +55,11 @@ class Placer:
         raise NotNow("the pod keeps changing while it is being bound")
 
     async def keep_waking(self) -> None:
-        """Runs for ever. It starts with every waiting pod, since an earlier process may have refused it."""
+        """Runs for ever. It starts with the unschedulable pods, which an earlier process may have refused."""
         await self._live.until(lambda: self._live.synced, None)
         for pod in self._books.waiting.values():
-            self._waitlist.add(pod)
+            if pod.unschedulable:
+                self._waitlist.add(pod)
         backoff = Backoff()
         while True:
             await asyncio.sleep(_WAKE_SECONDS)
@@ -89,24 +90,28 @@ class Placer:
             self.metrics.bind_ended("no_room")
             raise NotNow("another pod took the room first; the pod will be tried again")
         self._books.claim(pod, card.place)
+        self._waitlist.discard(pod)
         return card.place
 
     async def _send(self, pod: Pod, place: Place) -> bool:
-        """False if the pod had changed. Unless the bind was plainly refused, the watch ends the claim."""
+        """False if the pod had changed.
+
+        Unless the bind was plainly refused, the claim stays until the watch shows the pod changed, and a
+        wake-up makes sure that it does change.
+        """
         about = {"pod": f"{pod.namespace}/{pod.name}", "node": place.node, "card": place.card}
         try:
             await binding.bind(self._kube, pod, place, self._books.settings)
         except KubeError as error:
-            if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
-                self.metrics.bind_ended("conflict")
-                return False
-            log.warning("bind failed", extra={**about, "error": str(error)})
-            if _did_nothing(error):
-                self.metrics.bind_ended("refused")
+            outcome = _outcome(error)
+            self.metrics.bind_ended(outcome)
+            if outcome == "refused":
                 self._books.release(pod)
             else:
-                self.metrics.bind_ended("unknown")
                 self._waitlist.add(pod)
+            if outcome == "conflict":
+                return False
+            log.warning("bind failed", extra={**about, "error": str(error)})
             raise NotNow(str(error)) from error
         self.metrics.bound(pod)
         log.info("bound", extra=about)
@@ -126,9 +131,8 @@ class Placer:
         return True
 
 
-def _did_nothing(error: KubeError) -> bool:
-    return (
-        isinstance(error, ApiError)
-        and error.status < HTTPStatus.INTERNAL_SERVER_ERROR
-        and error.status != HTTPStatus.REQUEST_TIMEOUT
-    )
+def _outcome(error: KubeError) -> Outcome:
+    """Only a 4xx that is no time-out says that the bind has not happened, and will not."""
+    if not isinstance(error, ApiError) or error.status >= 500 or error.status == HTTPStatus.REQUEST_TIMEOUT:
+        return "unknown"
+    return "conflict" if error.status == HTTPStatus.CONFLICT else "refused"
