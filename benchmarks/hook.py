@@ -11,7 +11,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.cudahook.loads import GRAPH, Load, every_second, run
 from tests.cudahook.rig import open_rig
 
-ROUNDS = 40
+PROCESSES = 8
+ROUNDS = 8
 CALLS = 100_000
 SECONDS = 4
 
@@ -36,8 +37,8 @@ SCENES = {
 }
 
 
-def compare(rig, pod, command, *prepare):
-    """Nanoseconds a call, without the hook and with it: the best of many short rounds, taken in turn."""
+def rounds(rig, pod, command, prepare):
+    """Nanoseconds a call, without the hook and with it, in rounds taken in turn."""
     bare = rig.start([rig.driver / "probe"], env=rig.environment())
     bare("init")
     probes = [bare, pod.start()]
@@ -45,10 +46,16 @@ def compare(rig, pod, command, *prepare):
         # libc's locks are cheaper until a process has had a second thread, as every CUDA process has.
         for step in ("background", "join", *prepare):
             probe(step)
-    rounds = [[probe(command) / CALLS for probe in probes] for _ in range(ROUNDS)]
+    times = [[probe(command) / CALLS for probe in probes] for _ in range(ROUNDS)]
     for probe in probes:
         probe.kill()
-    return [min(times) for times in zip(*rounds, strict=True)]
+    return times
+
+
+def compare(rig, pod, command, *prepare):
+    """The best round of several processes, since where one lies in memory moves it by a few nanoseconds."""
+    times = [each for _ in range(PROCESSES) for each in rounds(rig, pod, command, prepare)]
+    return [min(column) for column in zip(*times, strict=True)]
 
 
 def costs(rig):

@@ -54,7 +54,7 @@ def running(rig, pod, load):
     ("limit", "load", "program"),
     [
         (600, Load(100), "probe"),
-        (600, Load(100, sync_every=1), "probe"),
+        (300, Load(100, sync_every=1), "probe"),
         (600, Load(1000, CONFIGURED), "probe-per-thread"),
         (600, Load(7000, COOPERATIVE), "probe"),
         (600, Load(50_000), "probe"),

@@ -66,7 +66,9 @@ static nanos grace(struct load load) {
         return GRACE;
     nanos at_stake =
         MIN(fair_cost_of_yielding(&turn.seat, &turn.others), load.last_active - turn.holding_since);
-    return CLAMP((at_stake - TICK) / 3, turn.pauses_are_long ? 0 : CONTENDED_GRACE, GRACE);
+    if (at_stake > 2 * TICK)
+        return MIN(at_stake / 4, GRACE);
+    return turn.pauses_are_long ? 0 : CONTENDED_GRACE;
 }
 
 static bool should_stop(struct load load, nanos now) {
