@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from cardshare.kube.client import Kube
-from cardshare.placement.cards import INVENTORY, Card, encode_cards
+from cardshare.placement.cards import Card, encode_cards
 from cardshare.placement.records import read_node, read_pod
 from cardshare.placement.room import Room
 from cardshare.quantity import whole_quantity
 from cardshare.share.model import WHOLE_CARD
-from cardshare.share.names import COMPUTE_RESOURCE, MEMORY_RESOURCE
+from cardshare.share.names import COMPUTE_RESOURCE, INVENTORY, MEMORY_RESOURCE
 from cardshare.share.objects import Json, annotations_of
 
 Notes = Mapping[str, str | None]

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-INVENTORY = "cardshare/inventory"
 INVENTORY_VERSION = 1
 MAX_CARDS = 256
 MAX_CARD_MIB = 1 << 24
