@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Exported, so that the isolated build of the package gets the same ziglang.
-export PIP_CONSTRAINT := constraints.txt
+# In the environment, so that the isolated build of the package is pinned too.
+PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format test-node test-gpu bench hook constraints
 
@@ -39,7 +41,7 @@ hook: $(VENV)/.dev
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear build/pins
-	PIP_CONSTRAINT= build/pins/bin/pip install --quiet '.[dev]'
+	build/pins/bin/pip install --quiet '.[dev]'
 	build/pins/bin/pip freeze --exclude cardshare > constraints.txt
 
 $(BIN)/pip:
@@ -47,5 +49,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(PINNED) $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
