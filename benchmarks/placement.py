@@ -1,6 +1,6 @@
 """Placement at scale: the books in process, and the real scheduler with and without the extender.
 
-Example: python benchmarks/placement.py --nodes 1000 --pods 2000
+Example: python benchmarks/placement.py --nodes 1000 --pods 1500
 """
 
 import argparse
@@ -33,10 +33,12 @@ from cardshare.share import names
 from cardshare.share.objects import Json
 
 CARDS = "8x16Gi"
+CLUSTER_SIZES = (500, 2500, 5000)
 PODS_PER_NODE = 20
 SIZES_MIB = (1024, 2048, 3072, 4096)
 PODS = "/api/v1/namespaces/default/pods"
-ROUNDS = 3
+REPEATS = 25
+ROUNDS = 6
 ROUND_SECONDS = 600
 
 
@@ -71,14 +73,14 @@ def filled_books(nodes: int) -> Books:
     return books
 
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    """The median CPU time of a call."""
+def seconds(work: Callable[[], object]) -> float:
+    """The least CPU time of a call, which is the one least disturbed."""
     times = []
-    for _ in range(repeats):
+    for _ in range(REPEATS):
         started = time.process_time()
         work()
         times.append(time.process_time() - started)
-    return statistics.median(times)
+    return min(times)
 
 
 def in_process(nodes: int) -> dict[str, float]:
@@ -98,15 +100,13 @@ def in_process(nodes: int) -> dict[str, float]:
                     change(pod)
                     then(pod["spec"]["nodeName"])
 
-        return seconds(come_and_go, 9) / (2 * len(arrivals))
+        return seconds(come_and_go) / (2 * len(arrivals))
 
     def filtering(mib: int, **notes: str) -> float:
         pod = live_pod(next(numbers), mib, None, **notes)
         books.put_pod(pod)
         demand = demand_of(books, books.waiting[pod["metadata"]["uid"]])
-        return seconds(
-            lambda: fitting_nodes(books, demand, node_names) or refusal(books, demand, node_names), 9
-        )
+        return seconds(lambda: fitting_nodes(books, demand, node_names) or refusal(books, demand, node_names))
 
     return {
         "A pod event, µs": events(lambda _: None) * 1e6,
@@ -119,10 +119,11 @@ def in_process(nodes: int) -> dict[str, float]:
 
 
 def print_in_process() -> None:
-    small, large = in_process(500), in_process(5000)
-    print("| In process | 500 nodes, 10,000 pods | 5,000 nodes, 100,000 pods | Ratio |\n|---|---:|---:|---:|")
-    for name in small:
-        print(f"| {name} | {small[name]:.1f} | {large[name]:.1f} | {large[name] / small[name]:.1f} |")
+    columns = [in_process(nodes) for nodes in CLUSTER_SIZES]
+    titles = (f"{nodes:,} nodes, {nodes * PODS_PER_NODE:,} pods" for nodes in CLUSTER_SIZES)
+    print(f"| In process | {' | '.join(titles)} |\n|---|{'---:|' * len(columns)}")
+    for name in columns[0]:
+        print(f"| {name} | {' | '.join(f'{column[name]:.3g}' for column in columns)} |")
 
 
 async def create_pods(kube: Kube, count: int) -> None:
@@ -195,9 +196,15 @@ def print_on_the_scheduler(nodes: int, pods: int) -> None:
             f"| {nodes:,} nodes of 8 cards, {pods:,} pods | No extender, pods/s | Extender, pods/s | Ratio |"
         )
         print("|---|---:|---:|---:|")
+        rounds = []
         for number in range(1, ROUNDS + 1):
-            alone, ours = (one_round(sandbox, pods, extender=extender) for extender in (False, True))
-            print(f"| Round {number} | {alone:.0f} | {ours:.0f} | {ours / alone:.2f} |", flush=True)
+            rounds.append([one_round(sandbox, pods, extender=extender) for extender in (False, True)])
+            print_rates(f"Round {number}", *rounds[-1])
+        print_rates("All rounds", *map(statistics.harmonic_mean, zip(*rounds, strict=True)))
+
+
+def print_rates(title: str, alone: float, ours: float) -> None:
+    print(f"| {title} | {alone:.0f} | {ours:.0f} | {ours / alone:.2f} |", flush=True)
 
 
 def main() -> None:
@@ -205,7 +212,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--nodes", type=int, default=1000, help="for the real scheduler")
-    parser.add_argument("--pods", type=int, default=2000, help="for the real scheduler")
+    parser.add_argument("--pods", type=int, default=1500, help="for the real scheduler")
     args = parser.parse_args()
     print_on_the_scheduler(args.nodes, args.pods)
     print()

@@ -1,6 +1,6 @@
 """Room on a card: memory and time together, since a share needs both."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cardshare.share.model import Share
@@ -25,13 +25,6 @@ class Room:
             memory_mib += room.memory_mib
             time += room.time
         return cls(memory_mib, time)
-
-    @classmethod
-    def most(cls, rooms: Sequence["Room"]) -> "Room":
-        """The least room that covers each of these."""
-        if not rooms:
-            return cls()
-        return cls(max(room.memory_mib for room in rooms), max(room.time for room in rooms))
 
     def __bool__(self) -> bool:
         return bool(self.memory_mib or self.time)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cardshare.placement.cards import Card
 from cardshare.placement.groups import Group
@@ -79,8 +80,8 @@ def node_usage(node: Node, pods: Iterable[Pod], find_group: Callable[[GroupKey],
         node=node,
         cards=tuple(cards),
         strays=tuple(strays),
-        largest_empty=Room.most([card.free for card in healthy if not card.pods]),
-        most_free=Room.most([card.free for card in healthy]),
+        largest_empty=_most([card.free for card in healthy if not card.pods]),
+        most_free=_most([card.free for card in healthy]),
         packing_score=-1 if node.last_resort else _fullness(cards),
     )
 
@@ -114,6 +115,16 @@ def card_usage(
         anti_affinities=_tags(share.anti_affinity for share in shares),
         exclusions=_tags(share.exclusion for share in shares),
     )
+
+
+def _most(rooms: list[Room]) -> Room:
+    """The least room that covers each of these."""
+    memory_mib = max((room.memory_mib for room in rooms), default=0)
+    return _shared_room(memory_mib, max((room.time for room in rooms), default=0))
+
+
+# Filter reads these for every node. Shared between like nodes, they stay in the processor's cache.
+_shared_room = lru_cache(maxsize=1024)(Room)
 
 
 def _fullness(cards: list[CardUsage]) -> float:
