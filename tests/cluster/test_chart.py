@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from cardshare.sandbox.chart import NAMESPACE
-from tests.support.helm import render
+from tests.support.helm import render, render_text
 from tests.support.pods import pod, workload
 
 
@@ -87,3 +87,10 @@ def test_the_parts_may_start_in_the_worst_order(cluster):
     cluster.wait_running("early")
     processes["webhook-0"].start()
     cluster.wait_running("late-0")
+
+
+def test_a_second_manager_of_the_same_objects_conflicts_with_nothing(cluster):
+    """A default that the API server fills into an atomic field makes every later apply a conflict."""
+    flags = ("--server-side", "--field-manager=restored-from-a-backup", "--dry-run=server")
+    done = cluster.kubectl("apply", "--namespace", NAMESPACE, *flags, "-f", "-", stdin=render_text())
+    assert done.stdout.count("serverside-applied") == len(render())

@@ -1,6 +1,7 @@
 {{- /*
 Which requests reach the webhook. An object that asks for no share matches no condition here,
 so it never depends on the webhook being up. The conditions follow the setting dialects.
+Each rule names its scope: the list is atomic, so a default left to the server is a conflict on apply.
 */}}
 
 {{- /* CEL: is the annotation key k one of ours? */}}
@@ -65,15 +66,15 @@ o.?metadata.?annotations.orValue({}).exists(k, {{ include "cardshare.cel.ours" .
   reinvocationPolicy: IfNeeded
   {{- end }}
   rules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
   matchConditions:
     - name: asks-for-a-share
       expression: |-
         [object].exists(o, {{ include "cardshare.cel.asks" (list $root $adopt) | nindent 10 }})
   {{- else if eq $name "workloads" }}
   rules:
-    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
-    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: Namespaced}
   matchConditions:
     - name: asks-for-a-share
       expression: |-
@@ -88,7 +89,7 @@ o.?metadata.?annotations.orValue({}).exists(k, {{ include "cardshare.cel.ours" .
         || {{ include "cardshare.cel.keysChanged" $root | nindent 10 | trim }}
   {{- else }}
   rules:
-    - {apiGroups: [kubeshare.nthu], apiVersions: [v1], resources: [sharepods], operations: [CREATE, UPDATE]}
+    - {apiGroups: [kubeshare.nthu], apiVersions: [v1], resources: [sharepods], operations: [CREATE, UPDATE], scope: Namespaced}
   matchConditions:
     - name: may-change-the-share
       expression: |-
@@ -98,7 +99,7 @@ o.?metadata.?annotations.orValue({}).exists(k, {{ include "cardshare.cel.ours" .
 {{- end }}
 {{ include "cardshare.webhookEntry" (list $root "debug" (print "/" $phase) "Fail") }}
   rules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
   matchConditions:
     - name: in-a-share-pod
       expression: object.spec.?volumes.orValue([]).exists(v, v.?csi.?driver.orValue('') == 'csi.cardshare.io')
@@ -128,13 +129,13 @@ webhooks: {{- include "cardshare.webhookEntries" (list . "validate") }}
 {{ include "cardshare.webhookEntry" (list . "updates" "/validate" "Fail") }}
   # A status update can change annotations too.
   rules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
   matchConditions:
     - name: changes-our-keys
       expression: |- {{- include "cardshare.cel.keysChanged" . | nindent 8 }}
 {{ include "cardshare.webhookEntry" (list . "annotated-bindings" "/validate" "Fail") }}
   rules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
   matchConditions:
     - name: writes-our-keys
       expression: |-
@@ -143,7 +144,7 @@ webhooks: {{- include "cardshare.webhookEntries" (list . "validate") }}
   # A Binding does not show whether its pod has a share, so this entry must let other schedulers work
   # through an outage. A share pod that is bound then has no card, and the agent does not start it.
   rules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
   matchConditions:
     - name: by-hand-or-by-another-scheduler
       expression: "!(request.userInfo.username in ['{{ $extender }}', 'system:kube-scheduler'])"

@@ -65,15 +65,21 @@ metadata:
     {{- include "cardshare.labels" (list . "agent") | nindent 4 }}
 spec:
   failurePolicy: Fail
+  # With its defaults written out: the block is atomic, so one that is left out is a conflict on apply.
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [UPDATE]
+        scope: "*"
         resources: [nodes/status, pods/status]
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [DELETE]
+        scope: "*"
         resources: [pods]
   matchConditions:
     - name: an-agent
@@ -151,6 +157,7 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: spec.nodeName
             - name: NVIDIA_VISIBLE_DEVICES
               value: {{ .Values.deviceName | replace "{uuid}" "all" | quote }}
