@@ -98,9 +98,13 @@ def test_a_webhook_that_cannot_be_reached(cluster, node):
     assert "webhook.hostNetwork=true" in line
 
 
-def test_a_missing_webhook_configuration(cluster, node):
-    with without(cluster, "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/cardshare"):
+def test_a_missing_webhook_configuration_is_mended_by_the_fix_on_offer(cluster, node):
+    cluster.kubectl("delete", "validatingwebhookconfiguration", "cardshare")
+    try:
         assert "helm upgrade" in only_trouble(survey_of(cluster))
+    finally:
+        cluster.sandbox.upgrade({})
+    wait_for(lambda: not troubles(survey_of(cluster)), lambda: troubles(survey_of(cluster)))
 
 
 def test_a_missing_runtime_class(cluster, node):

@@ -43,7 +43,6 @@ def cards_of_running_pods(cluster, count):
 def test_the_examples_run_side_by_side_and_do_what_their_comments_say(cluster):
     cluster.add_node("4x16Gi")
     cluster.add_node("2x24Gi")
-    # A pod that is made while a quota is new can go uncounted until the controller's next full pass.
     cluster.kubectl("apply", "-f", FOLDER / "quota.yaml")
     wait_for(lambda: cluster.get("quota", "gpu-shares")["status"].get("used"), "the quota to be in force")
 

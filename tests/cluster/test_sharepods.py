@@ -9,6 +9,8 @@ from tests.support.pods import pod, workload
 @pytest.fixture(scope="module")
 def two_replicas():
     with private_sandbox(replicas=2) as sandbox:
+        # Otherwise the garbage collector learns of the new kind only at its next look, in 30 s.
+        sandbox.processes["kube-controller-manager"].restart()
         yield sandbox
 
 

@@ -14,6 +14,7 @@ from cardshare.hook import volume
 from cardshare.hook.formats import Limits
 from cardshare.quantity import MIB
 from tests.cudahook import simulator
+from tests.support.stalls import Stalls
 
 ROOT = Path(__file__).parents[2]
 BUILD = runpy.run_path(str(ROOT / "cudahook" / "build.py"))
@@ -139,6 +140,7 @@ class Rig:
         self.machine = simulator.Machine(self.driver / "state")
         self.lease = directory / "lease"
         self.probes = []
+        self.stalls = Stalls()
 
     def environment(self, **more):
         return {"LD_LIBRARY_PATH": str(self.driver), "ASAN_OPTIONS": "detect_leaks=0", **more}
@@ -156,7 +158,7 @@ class Rig:
 
     def close(self):
         """Ends every program, which leaves the card empty and ready for more."""
-        probes, self.probes = self.probes, []
+        probes, self.probes, self.stalls = self.probes, [], Stalls()
         for errors in [probe.end() for probe in probes]:
             assert "Sanitizer" not in errors and "runtime error" not in errors, errors
 

@@ -17,7 +17,7 @@ FOREVER = 600
 
 
 def despite_stalls(test):
-    """A host that stalls a process takes card time from it; a fault in the hook fails every attempt."""
+    """Other work on the machine can stall a process too; a fault in the hook fails every attempt."""
 
     @functools.wraps(test)
     def attempts(**arguments):
@@ -30,6 +30,15 @@ def despite_stalls(test):
         return test(**arguments)
 
     return attempts
+
+
+def margin(rig, seconds):
+    """The promised 3 points, and what the host is known to have taken. A limit gets no such allowance."""
+    return POINTS + rig.stalls.part_of(seconds)
+
+
+def is_at_limit(rig, share, limit, seconds):
+    return limit - margin(rig, seconds) <= share <= limit + POINTS
 
 
 def shares(rig, seconds, *loads):
@@ -71,7 +80,7 @@ def test_the_limit_holds_in_every_second(released_rig, limit, load, program):
     pod = released_rig.pod(limit=limit)
     _, (runs,) = run(released_rig, 1.8, (pod.start(program=program), load))
     for share in every_second(runs, runs[0][0], runs[0][0] + 1.7):
-        assert share == pytest.approx(limit / 1000, abs=POINTS)
+        assert is_at_limit(released_rig, share, limit / 1000, 1)
 
 
 @despite_stalls
@@ -81,8 +90,8 @@ def test_the_limit_is_for_all_of_a_pods_processes_and_threads(rig):
     first("background", 300, 1_500_000)
     both = shares(rig, 1.5, (first, Load(1000)), (second, Load(2000, GRAPH)))
     first("join")
-    assert sum(both) == pytest.approx(0.4, abs=POINTS)
-    assert min(both) > 0.1
+    assert is_at_limit(rig, sum(both), 0.4, 1.3)
+    assert min(both) > sum(both) / 4
     assert pod.usage().throttled_seconds > 1
 
 
@@ -100,7 +109,7 @@ def test_idle_time_is_not_saved_up(released_rig):
     run(released_rig, 0.1, (probe, Load(1000)))
     time.sleep(0.7)
     began, (runs,) = run(released_rig, 1, (probe, Load(1000)))
-    assert busy(runs, began, began + 1) == pytest.approx(0.3, abs=POINTS)
+    assert is_at_limit(released_rig, busy(runs, began, began + 1), 0.3, 1)
 
 
 @despite_stalls
@@ -114,7 +123,7 @@ def test_a_kernel_that_turns_long_is_paid_for_and_is_not_trusted_again(released_
 
     untimed = 15 * 0.01 / 1.5
     assert share_over_a_change_of_length() < 0.5 + POINTS + untimed
-    assert share_over_a_change_of_length() == pytest.approx(0.5, abs=POINTS)
+    assert is_at_limit(released_rig, share_over_a_change_of_length(), 0.5, 1.5)
 
 
 @despite_stalls
@@ -159,7 +168,7 @@ def test_a_pod_alone_with_no_limit_is_not_paced_at_all(rig):
 def test_under_contention_each_gets_its_request(released_rig, pods):
     loads = [(released_rig.pod(request=request).start(), load) for request, load in pods]
     for share, (request, _) in zip(shares(released_rig, 2.5, *loads), pods, strict=True):
-        assert share >= request / 1000 - POINTS
+        assert share >= request / 1000 - margin(released_rig, 2.3)
         assert share > 0
 
 
@@ -168,30 +177,31 @@ def test_what_nobody_requested_is_split_evenly_by_pod_not_by_process(rig):
     crowd = rig.pod(request=0)
     probes = [rig.pod(request=400).start(), *(crowd.start() for _ in range(3))]
     first, *others = shares(rig, 2, *((probe, Load(1000)) for probe in probes))
-    assert (first, sum(others)) == pytest.approx((0.7, 0.3), abs=POINTS)
+    assert (first, sum(others)) == pytest.approx((0.7, 0.3), abs=margin(rig, 1.8))
 
 
 @despite_stalls
 def test_a_request_that_equals_its_limit_is_met_beside_long_kernels(released_rig):
     held, greedy = released_rig.pod(request=500, limit=500), released_rig.pod()
     both = shares(released_rig, 2, (held.start(), Load(1000)), (greedy.start(), Load(50_000)))
-    assert both == pytest.approx([0.5, 0.5], abs=POINTS)
+    assert both == pytest.approx([0.5, 0.5], abs=margin(released_rig, 1.8))
 
 
 @despite_stalls
 def test_time_that_a_pod_leaves_idle_goes_to_its_neighbour(released_rig):
     light, greedy = released_rig.pod(request=800), released_rig.pod(request=100)
     loads = (light.start(), Load(10_000, sync_every=1, pause=40_000)), (greedy.start(), Load(1000))
-    assert shares(released_rig, 1.7, *loads) == pytest.approx([0.2, 0.8], abs=POINTS)
+    both = shares(released_rig, 1.7, *loads)
+    assert both == pytest.approx([0.2, 0.8], abs=margin(released_rig, 1.5))
 
 
 @despite_stalls
 def test_a_newcomer_gets_its_request_from_a_pod_that_was_alone(released_rig):
     first = running(released_rig, released_rig.pod(request=300), Load(1000, sync_every=20))
-    assert share_from_now(released_rig, first, 0.3) > 1 - POINTS
+    assert share_from_now(released_rig, first, 0.3) > 1 - margin(released_rig, 0.3)
     second = running(released_rig, released_rig.pod(request=700), Load(1000))
     time.sleep(0.2)
-    assert share_from_now(released_rig, second, 1) == pytest.approx(0.7, abs=POINTS)
+    assert share_from_now(released_rig, second, 1) == pytest.approx(0.7, abs=margin(released_rig, 1))
 
 
 @pytest.mark.parametrize("fate", ["idle", "stopped", "killed"])
@@ -207,10 +217,10 @@ def test_a_holder_does_not_block_its_neighbour(rig, fate):
         time.sleep(0.1)
         os.kill(holder.pid, signal.SIGSTOP if fate == "stopped" else signal.SIGKILL)
         time.sleep(0.15)
-    assert share_from_now(rig, neighbour, 0.4) > 1 - POINTS
+    assert share_from_now(rig, neighbour, 0.4) > 1 - margin(rig, 0.4)
     if fate == "stopped":
         os.kill(holder.pid, signal.SIGCONT)
-        assert share_from_now(rig, holder, 0.4) > 0.8
+        assert share_from_now(rig, holder, 0.4) > 0.83 - margin(rig, 0.4)
 
 
 def test_a_stream_that_waits_for_the_host_blocks_neither_the_host_nor_a_neighbour(rig):

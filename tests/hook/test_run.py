@@ -47,7 +47,7 @@ def test_the_limit_holds(rig):
     probe = start(rig, "--gpu-mem=1Gi", "--gpu-limit=0.25")
     probe("init")
     work, took, _ = probe.values("load", 1000, 1_000_000)
-    assert 0.15 < work / took < 0.28
+    assert 0.15 - rig.stalls.part_of(1) < work / took < 0.28
 
 
 def test_the_command_gets_its_arguments_input_preloads_and_signals_and_gives_its_status(tmp_path):

@@ -1,19 +1,54 @@
 """One machine for the whole suite, and a fresh namespace on it for each test."""
 
+import os
 import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from tests.node import images
+from tests.node.images import ROOT
 from tests.node.installation import Tenant, start
 
 
+class ImageBuild:
+    """The build takes minutes, so it runs in the time that the earlier suites leave idle."""
+
+    def __init__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="cardshare-images-"))
+        with (self._folder / "log").open("w") as log:
+            argv = ["nice", "-n", "19", sys.executable, "-m", "tests.node.images", self._folder]
+            self._process = subprocess.Popen(
+                argv, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+            )
+
+    def move_to(self, destination):
+        assert self._process.wait() == 0, (self._folder / "log").read_text()
+        shutil.move(self._folder, destination)
+
+    def end(self):
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGINT)
+            self._process.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+_BUILD = pytest.StashKey[ImageBuild]()
+
+
+def pytest_collection_finish(session):
+    if not session.config.option.collectonly and any("tenant" in item.fixturenames for item in session.items):
+        session.stash[_BUILD] = build = ImageBuild()
+        session.config.add_cleanup(build.end)
+
+
 @pytest.fixture(scope="package")
-def node(tmp_path_factory):
+def node(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("node")
-    (directory / "images").mkdir()
-    images.install_missing_packages()
-    images.Builder(directory / "build").build_all(directory / "images")
+    request.session.stash[_BUILD].move_to(directory / "images")
     with start(directory) as installation:
         shutil.rmtree(directory / "images")
         yield installation

@@ -41,7 +41,7 @@ class Gpu:
         finally:
             self._misconfiguration.write_text("")
 
-    def time_taken(self, card, *tags, seconds=3):
+    def time_taken(self, card, *tags, seconds):
         """Watch a card's own clock, and return the part of it that each $SIMCARD_TAG's kernels had."""
         index = [each.uuid for each in CARDS].index(card)
         start = time.monotonic()

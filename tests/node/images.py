@@ -1,10 +1,14 @@
-"""Builds the images that the test machine runs, from Debian's packages and the real Dockerfile."""
+"""Builds the images that the test machine runs, from Debian's packages and the real Dockerfile.
+
+Usage: python -m tests.node.images FOLDER
+"""
 
 import configparser
 import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from ast import literal_eval
 from pathlib import Path
 
@@ -102,7 +106,6 @@ class Builder:
 
         for number, image in enumerate((PAUSE, f"{CARDSHARE}:test", scheduler, WORKLOAD)):
             self._buildah("push", image, f"docker-archive:{archives / f'{number}.tar'}:{image}")
-        shutil.rmtree(self._folder)
 
     def _build_cardshare(self):
         downloads = cache_dir() / "node" / "build"
@@ -128,3 +131,9 @@ def _pip_settings():
     listed = {key.rpartition(".")[2]: value for key, _, value in (line.partition("=") for line in lines)}
     wanted = ("cert", "index-url", "extra-index-url", "trusted-host", "proxy", "default-timeout")
     return {key: literal_eval(listed[key]) for key in wanted if key in listed}
+
+
+if __name__ == "__main__":
+    install_missing_packages()
+    with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
+        Builder(Path(scratch, "build")).build_all(Path(sys.argv[1]))

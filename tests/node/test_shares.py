@@ -9,6 +9,7 @@ from tests.node.gpu import CARDS
 from tests.node.installation import NODE_PATH
 from tests.node.programs import BUSY, OUT_OF_MEMORY, holding, program, real_pod
 from tests.support.pods import workload
+from tests.support.stalls import Stalls
 
 OVERHEAD = 300 * MIB
 CAP = 1024 * MIB
@@ -19,12 +20,19 @@ def results(replies):
 
 
 def wait_for_times(tenant, card, wanted):
-    """A busy machine can spoil one look at the card's clock, so it gets several."""
-    seen = []
+    """A busy machine can spoil one look at the card's clock, so it gets several.
+
+    The host's stalls may leave the card idle. They excuse no wrong split, and nothing above the sum.
+    """
+    seen, total = [], sum(wanted.values())
 
     def as_wanted():
-        seen.append(tenant.sandbox.gpu.time_taken(card, *wanted))
-        return seen[-1] == pytest.approx(list(wanted.values()), abs=0.04)
+        stalls = Stalls()
+        seen.append(taken := tenant.sandbox.gpu.time_taken(card, *wanted, seconds=3))
+        if not max(total - 0.04 - stalls.part_of(3), 0) < sum(taken) < total + 0.04:
+            return False
+        split = [part * total / sum(taken) for part in taken]
+        return split == pytest.approx(list(wanted.values()), abs=0.04)
 
     wait_for(as_wanted, lambda: f"times of {wanted}, and saw {seen}")
 

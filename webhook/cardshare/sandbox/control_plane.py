@@ -134,6 +134,8 @@ class ControlPlane:
             f"--root-ca-file={self.ca_file}",
             # Simulated nodes send no heartbeats, so nothing may judge them by those.
             "--controllers=*,-node-lifecycle-controller",
+            # A recount that races with a new pod misses it until the next full pass, by default in 5 minutes.
+            "--resource-quota-sync-period=3s",
             f"--flex-volume-plugin-dir={self._directory / 'flex-volumes'}",
         )
         self._processes.spawn("kube-controller-manager", manager)
