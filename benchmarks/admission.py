@@ -30,8 +30,8 @@ CREATES = 300
 
 
 def cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    """Of all its threads, to the nanosecond. The clock's id is what clock_getcpuclockid(3) gives."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def resident_mb(pid):

@@ -2,68 +2,96 @@
 
 from binascii import b2a_base64
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import TypeVar
 
 import orjson
-from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from cardshare.admission import updates
 from cardshare.admission.verdict import Verdict, judge
 from cardshare.settings import Settings
-from cardshare.share.objects import Json, Problem, field_name
+from cardshare.share.objects import Json, Problem
 
 MAX_BODY = 7 << 20
 MAX_REPORTED = 50
+T = TypeVar("T")
+
+_VERSION, _KIND = "admission.k8s.io/v1", "AdmissionReview"
+_OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
+_MAX_UID = 128
+_NOTHING: Json = {}
+_TYPE_NAMES: dict[type, str] = {str: "a string", bool: "true or false", dict: "an object"}
 
 
 class MalformedReview(ValueError):
     """The body is no AdmissionReview, so there is no UID to answer."""
 
 
-class ReviewRequest(BaseModel):
-    uid: str = Field(min_length=1, max_length=128)
-    operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
-    namespace: str = ""
-    name: str = ""
-    sub_resource: str | None = Field(default=None, alias="subResource")
-    dry_run: bool | None = Field(default=False, alias="dryRun")
-    user: str = Field(default="", validation_alias=AliasPath("userInfo", "username"))
-    kind: str = Field(default="", validation_alias=AliasPath("kind", "kind"))
-    group: str = Field(default="", validation_alias=AliasPath("kind", "group"))
-    new: dict[str, Any] | None = Field(default=None, alias="object")
-    old: dict[str, Any] | None = Field(default=None, alias="oldObject")
+@dataclass(slots=True)
+class ReviewRequest:
+    uid: str
+    operation: str
+    namespace: str
+    name: str
+    sub_resource: str
+    dry_run: bool
+    user: str
+    new: Json | None
+    old: Json | None
 
     @property
     def is_binding(self) -> bool:
         return self.new is not None and self.new.get("kind") == "Binding"
 
 
-class _Review(BaseModel):
-    api_version: Literal["admission.k8s.io/v1"] = Field(alias="apiVersion")
-    kind: Literal["AdmissionReview"]
-    request: ReviewRequest
-
-
 def parse_review(body: bytes) -> ReviewRequest:
-    """Raises MalformedReview."""
-    try:
-        request = _Review.model_validate(orjson.loads(body)).request
-    except orjson.JSONDecodeError as fault:
-        raise MalformedReview(f"the body is not JSON: {fault.msg}") from None
-    except ValidationError as invalid:
-        error = invalid.errors(include_url=False)[0]
-        raise MalformedReview(
-            f"not an AdmissionReview v1: {field_name(error['loc'])}: {error['msg']}"
-        ) from None
+    """Raises MalformedReview. A pydantic model of these few fields cost 7% of a whole review."""
+    fields = _request_in(body)
+    request = ReviewRequest(
+        _field(fields, "uid", ""),
+        _field(fields, "operation", ""),
+        _field(fields, "namespace", ""),
+        _field(fields, "name", ""),
+        _field(fields, "subResource", ""),
+        _field(fields, "dryRun", empty=False),
+        _field(_field(fields, "userInfo", _NOTHING), "username", ""),
+        _field(fields, "object", _NOTHING) or None,
+        _field(fields, "oldObject", _NOTHING) or None,
+    )
+    if not 0 < len(request.uid) <= _MAX_UID:
+        raise MalformedReview(f"request.uid must have 1 to {_MAX_UID} characters")
+    if request.operation not in _OPERATIONS:
+        raise MalformedReview(f"request.operation must be one of {', '.join(_OPERATIONS)}")
     if request.operation == "UPDATE" and request.old is None:
         raise MalformedReview("request.oldObject is required in an UPDATE")
     if request.new is None and request.operation in ("CREATE", "UPDATE"):
         raise MalformedReview(f"request.object is required in a {request.operation}")
     if request.new is not None and "kind" not in request.new:
         # The type that the review states counts, so that an object that states none is not waved through.
-        request.new["kind"] = request.kind
-        request.new["apiVersion"] = f"{request.group}/v1"
+        stated = _field(fields, "kind", _NOTHING)
+        request.new["kind"] = _field(stated, "kind", "")
+        request.new["apiVersion"] = f"{_field(stated, 'group', '')}/v1"
     return request
+
+
+def _request_in(body: bytes) -> Json:
+    try:
+        review = orjson.loads(body)
+    except orjson.JSONDecodeError as fault:
+        raise MalformedReview(f"the body is not JSON: {fault.msg}") from None
+    if not isinstance(review, dict) or (review.get("apiVersion"), review.get("kind")) != (_VERSION, _KIND):
+        raise MalformedReview(f"the body is not an {_KIND} of {_VERSION}")
+    return _field(review, "request", _NOTHING)
+
+
+def _field(mapping: Json, key: str, empty: T) -> T:
+    """The value of a key, which must have the type of `empty`; or that, if it is absent or null."""
+    value = mapping.get(key)
+    if value is None:
+        return empty
+    if isinstance(value, type(empty)):
+        return value
+    raise MalformedReview(f"the review's {key} must be {_TYPE_NAMES[type(empty)]}")
 
 
 def decide(request: ReviewRequest, settings: Settings, *, final: bool, adopt: bool) -> Verdict:
@@ -97,9 +125,7 @@ def render_review(uid: str, verdict: Verdict) -> bytes:
         response["patch"] = b2a_base64(orjson.dumps(verdict.patch), newline=False).decode()
     if verdict.warnings:
         response["warnings"] = verdict.warnings[:MAX_REPORTED]
-    return orjson.dumps(
-        {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-    )
+    return orjson.dumps({"apiVersion": _VERSION, "kind": _KIND, "response": response})
 
 
 def _message(problems: Sequence[Problem]) -> str:
