@@ -9,6 +9,7 @@ import statistics
 import sys
 import tempfile
 import time
+import tracemalloc
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,16 +17,19 @@ import jsonpatch
 import uvloop
 from _reviews import pod, review
 
+from cardshare.admission.review import decide, parse_review, render_review
 from cardshare.sandbox import tools
 from cardshare.sandbox.cluster import Sandbox
 from cardshare.sandbox.processes import Processes, answers
+from cardshare.settings import Settings
 from cardshare.tls.certificates import new_authority, new_leaf
 
 HERE = Path(__file__).parent
 CLIENTS = 100
-ROUNDS = 7
-REQUESTS_A_ROUND = 4000
+ROUNDS = 21
+REQUESTS_A_ROUND = 1000
 SOAK = 200_000
+RECONNECTS = 20
 CREATES = 300
 
 
@@ -38,8 +42,8 @@ def resident_mb(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-async def load(url, bodies, count, clients):
-    """Sends `count` reviews over kept connections. Gives each one's seconds, and the last reply.
+async def load(url, bodies, numbers, clients):
+    """Sends a review for each number, over kept connections. Gives each one's seconds, and a reply.
 
     It is a bare HTTP client so that it takes little of the machine from the server.
     """
@@ -48,7 +52,7 @@ async def load(url, bodies, count, clients):
     requests = [f"{head}{len(body)}\r\n\r\n".encode() + body for body in bodies]
     tls = ssl.create_default_context()
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    numbers, seconds = iter(range(count)), []
+    numbers, seconds = iter(numbers), []
 
     async def client():
         reply = None
@@ -100,12 +104,12 @@ def start_servers(processes, folder):
 
 def cpu_per_review(server, bodies, count, clients):
     before = cpu_seconds(server.pid)
-    seconds, _ = uvloop.run(load(server.url, bodies, count, clients))
+    seconds, _ = uvloop.run(load(server.url, bodies, range(count), clients))
     return (cpu_seconds(server.pid) - before) / count, seconds
 
 
 def admitted_by(server):
-    _, reply = uvloop.run(load(server.url, [review(pod())], 1, 1))
+    _, reply = uvloop.run(load(server.url, [review(pod())], [0], 1))
     return jsonpatch.apply_patch(pod(), json.loads(base64.b64decode(json.loads(reply)["response"]["patch"])))
 
 
@@ -128,23 +132,51 @@ def compare(servers):
         print(f"| {name} | {each:.0f} µs | {ratio:.2f} | {cuts[49] * 1e3:.1f} ms | {cuts[98] * 1e3:.1f} ms |")
 
 
+def allocated_kb(body):
+    """The most that one review has allocated at a time, in this process."""
+    settings = Settings()
+    tracemalloc.start()
+    request = parse_review(body)
+    render_review(request.uid, decide(request, settings, final=False, adopt=False))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1000
+
+
 def growth(server):
-    print("\n| Pod | Review | CPU | CPU for each KB | Resident memory |\n|---|---|---|---|---|")
-    for size in (1, 3, 10):
-        body = review(pod(size=size))
-        cpu, _ = cpu_per_review(server, [body], 3 * REQUESTS_A_ROUND, 4)
+    print("\n| Pod | Review | CPU | CPU for each KB | Memory at its peak |\n|---|---|---|---|---|")
+    bodies = {size: review(pod(size=size)) for size in (1, 3, 10)}
+    rounds = {size: [] for size in bodies}
+    for _ in range(ROUNDS):
+        for size, body in bodies.items():
+            rounds[size].append(cpu_per_review(server, [body], REQUESTS_A_ROUND // 2, 4)[0])
+    for size, body in bodies.items():
+        cpu, peak = statistics.median(rounds[size]), allocated_kb(body)
         kb = len(body) / 1000
-        cost = f"{cpu * 1e6:.0f} µs | {cpu * 1e6 / kb:.0f} µs | {resident_mb(server.pid):.0f} MB"
+        cost = f"{cpu * 1e6:.0f} µs | {cpu * 1e6 / kb:.0f} µs | {peak:.0f} KB"
         print(f"| {2 * size} containers | {kb:.0f} KB | {cost} |")
 
 
 def soak(server):
     """More distinct values than any cache holds."""
     bodies = [review(pod(f"{400 + n}Mi")) for n in range(5000)]
-    print(f"\n| Reviews answered by a replica in a cluster, {CLIENTS} clients | Resident memory |\n|---|---|")
-    for quarter in range(1, 5):
-        uvloop.run(load(f"{server.url}/mutate", bodies, SOAK // 4, CLIENTS))
-        print(f"| {quarter * SOAK // 4:,} | {resident_mb(server.pid):.1f} MB |")
+    url = f"{server.url}/mutate"
+
+    def show(after):
+        print(f"| {after} | {resident_mb(server.pid):.1f} MB |")
+
+    def numbers():
+        for number in range(1, SOAK + 1):
+            yield number
+            if number % (SOAK // 4) == 0:
+                show(f"{number:,} reviews")
+
+    print(f"\n| A replica in a cluster, with {CLIENTS} clients, after | Resident memory |\n|---|---|")
+    uvloop.run(load(url, bodies, numbers(), CLIENTS))
+    for wave in range(1, 2 * RECONNECTS + 1):
+        uvloop.run(load(url, bodies, range(5 * CLIENTS), CLIENTS))
+        if wave % RECONNECTS == 0:
+            show(f"{wave * CLIENTS:,} new connections")
 
 
 def creation(sandbox):
