@@ -54,9 +54,15 @@ async def load(url, bodies, numbers, clients):
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     numbers, seconds = iter(numbers), []
 
-    async def client():
-        reply = None
+    async def connect():
+        """The server's half of the handshake is over only when it has answered once."""
         reader, writer = await asyncio.open_connection(*address.split(":"), ssl=tls)
+        writer.write(requests[0])
+        await read_reply(reader)
+        return reader, writer
+
+    async def client(reader, writer):
+        reply = None
         for number in numbers:
             started = time.perf_counter()
             writer.write(requests[number % len(requests)])
@@ -66,7 +72,8 @@ async def load(url, bodies, numbers, clients):
         writer.close()
         return reply
 
-    replies = await asyncio.gather(*(client() for _ in range(clients)))
+    connections = await asyncio.gather(*(connect() for _ in range(clients)))
+    replies = await asyncio.gather(*(client(*connection) for connection in connections))
     return seconds, next(filter(None, replies))
 
 
@@ -105,7 +112,7 @@ def start_servers(processes, folder):
 def cpu_per_review(server, bodies, count, clients):
     before = cpu_seconds(server.pid)
     seconds, _ = uvloop.run(load(server.url, bodies, range(count), clients))
-    return (cpu_seconds(server.pid) - before) / count, seconds
+    return (cpu_seconds(server.pid) - before) / (count + clients), seconds
 
 
 def admitted_by(server):
