@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cardshare.admission import inject
 from cardshare.admission.kinds import POD, SHARE_POD, STATEFUL_SET, part_at, replicas_of
@@ -16,7 +16,8 @@ from cardshare.share.objects import Container, Json, Problem, containers_of, quo
 from cardshare.share.request import Request
 
 
-class Subject(NamedTuple):
+@dataclass(slots=True)
+class Subject:
     """A request, and the object that the user wrote it in."""
 
     request: Request

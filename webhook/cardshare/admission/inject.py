@@ -20,6 +20,7 @@ MOUNTS: tuple[Json, ...] = (
     {"name": names.VOLUME, "mountPath": f"{names.MOUNT_PATH}/lease", "subPath": "lease"},
     {"name": names.VOLUME, "mountPath": names.PRELOAD_PATH, "subPath": "ld.so.preload", "readOnly": True},
 )
+_OUR_VOLUMES = frozenset([names.VOLUME])
 _TOLERATION: Json = {"key": names.NVIDIA_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 _OUR_CARD: Json = {
     "name": names.VISIBLE_DEVICES,
@@ -135,8 +136,8 @@ def _variables(values: Mapping[str, str | None]) -> Env:
 def _equip(patch: Patch, container: Container, env: Env, mounts: tuple[Json, ...]) -> list[str]:
     body = container.body
     at = f"/spec/{container.section}/{container.position}"
-    patch.settle(body, at, "volumeMounts", (names.VOLUME,), mounts)
-    for variable in patch.settle(body, at, "env", env, [*filter(None, env.values())]):
+    patch.settle(body, at, "volumeMounts", _OUR_VOLUMES, mounts)
+    for variable in patch.settle(body, at, "env", env.keys(), [*filter(None, env.values())]):
         if variable["name"] == names.VISIBLE_DEVICES and variable not in (_OUR_CARD, _NO_CARD):
             outcome = "the pod's own card" if mounts else f"void, as {names.CONTAINERS} does not name it"
             return [f"container {quote(container.name)}: {names.VISIBLE_DEVICES} is replaced by {outcome}"]

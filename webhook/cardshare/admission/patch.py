@@ -1,14 +1,19 @@
 """JSON Patch operations, written directly. A diff of two pods costs a thousand times more."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence, Set
+from functools import lru_cache
+from operator import itemgetter
 
 from cardshare.share.objects import FieldPath, Json
+
+_name_of = itemgetter("name")
 
 
 def pointer(path: FieldPath) -> str:
     return "".join([f"/{_escaped(str(step))}" for step in path])
 
 
+@lru_cache(maxsize=64)
 def _escaped(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1")
 
@@ -28,11 +33,9 @@ class Patch(list[Json]):
             self.put(f"{at}/{name}", values)
             return
         for key, value in values.items():
-            self.put(f"{at}/{name}/{_escaped(key)}", value)
+            self.append({"op": "add", "path": f"{at}/{name}/{_escaped(key)}", "value": value})
 
-    def settle(
-        self, parent: Json, at: str, name: str, ours: Container[str], wanted: Sequence[Json]
-    ) -> list[Json]:
+    def settle(self, parent: Json, at: str, name: str, ours: Set[str], wanted: Sequence[Json]) -> list[Json]:
         """Makes `wanted` the only entries of the list `parent[name]` whose names are `ours`.
 
         New entries go first, so that the user's own variables can refer to ours. Returns those it removes.
@@ -43,15 +46,15 @@ class Patch(list[Json]):
             if wanted:
                 self.put(at, wanted)
             return []
-        missing, removed = list(wanted), []
-        for index in range(len(entries) - 1, -1, -1):
-            if (entry := entries[index])["name"] not in ours:
-                continue
-            if entry in missing:
-                missing.remove(entry)
-            else:
-                removed.append(entry)
-                self.drop(f"{at}/{index}")
-        for index, entry in enumerate(missing):
+        removed: list[Json] = []
+        if not ours.isdisjoint(map(_name_of, entries)):
+            wanted = list(wanted)
+            for index, entry in reversed(list(enumerate(entries))):
+                if entry in wanted:
+                    wanted.remove(entry)
+                elif entry["name"] in ours:
+                    removed.append(entry)
+                    self.drop(f"{at}/{index}")
+        for index, entry in enumerate(wanted):
             self.append({"op": "add", "path": f"{at}/{index}", "value": entry})
         return removed

@@ -83,7 +83,7 @@ def _smaller_share(books: Books, demand: Demand, cards: list[CardUsage]) -> Reme
     for share, card in offers:
         if share.memory_mib < usable_mib:
             continue
-        trial = Trial(books, plan=plan and replace(plan, share=replace(share, group=plan.share.group)))
+        trial = Trial(books, plan=plan and replace(plan, share=share._replace(group=plan.share.group)))
         if trial.demand(replace(demand.pod, share=share)).fits(trial.card(card)):
             return Remedy(card, _changes(demand.share, share))
     return None
@@ -102,8 +102,7 @@ def _cut_to_fit(books: Books, demand: Demand, card: CardUsage, copies: int) -> S
     share, unit = demand.share, books.settings.memory_unit_mib
     spare = demand.available(card) - (demand.wanted() - demand.room * copies)
     reasons = demand.reasons(card)
-    return replace(
-        share,
+    return share._replace(
         memory_mib=min(share.memory_mib, spare.memory_mib // copies // unit * unit),
         request=min(share.request, spare.time // copies),
         affinity=None if Reason.AFFINITY in reasons else share.affinity,

@@ -1,14 +1,13 @@
 """The share: what one pod asks for, whichever dialect it was written in."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cardshare.share.names import ORDINAL
 
 WHOLE_CARD = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Share:
+class Share(NamedTuple):
     """Memory is in MiB and time in thousandths of a card, because in floats 0.33 + 0.56 + 0.11 > 1."""
 
     memory_mib: int
@@ -23,4 +22,4 @@ class Share:
         """The share of one replica of a StatefulSet whose template asks for this one."""
         if self.group is None or ORDINAL not in self.group:
             return self
-        return replace(self, group=self.group.replace(ORDINAL, str(ordinal)))
+        return self._replace(group=self.group.replace(ORDINAL, str(ordinal)))

@@ -1,6 +1,7 @@
 """Kubernetes objects as plain JSON, places in them, and what is wrong there."""
 
 import json
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
@@ -26,7 +27,8 @@ class Problem(NamedTuple):
         return f"{self.field}: {self.message}" if self.path else self.message
 
 
-class Container(NamedTuple):
+@dataclass(slots=True)
+class Container:
     """A container of a pod, and where it stands."""
 
     name: str

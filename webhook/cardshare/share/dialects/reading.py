@@ -8,7 +8,8 @@ from cardshare.share.names import PREFIX
 from cardshare.share.objects import Container, FieldPath, Problem, ResourceEntry
 
 
-class Statement(NamedTuple):
+@dataclass(slots=True)
+class Statement:
     """One place in the pod that gives one of our keys a value. `written` is the user's own text there."""
 
     text: str
