@@ -15,10 +15,12 @@ def kill_cardshare(cluster):
 
 
 def own_running_pods(cluster):
+    """An agent's pod can outlast an earlier test's node, until Kubernetes collects it."""
+    nodes = {node["metadata"]["name"] for node in cluster.api.get("/api/v1/nodes")["items"]}
     return {
         own["metadata"]["uid"]: own["metadata"]["labels"]["app.kubernetes.io/component"]
         for own in cluster.api.get(OWN_PODS)["items"]
-        if is_running(own)
+        if is_running(own) and own["spec"]["nodeName"] in nodes
     }
 
 
