@@ -71,7 +71,7 @@ def test_deleted_cardshare_pods_come_back_with_no_cardshare_to_help(cluster):
     before = own_running_pods(cluster)
     kill_cardshare(cluster)
 
-    cluster.kubectl("delete", "pods", "--all", "--namespace", NAMESPACE)
+    cluster.kubectl("delete", "pods", "--all", "--namespace", NAMESPACE, "--wait=false")
 
     wait_for(lambda: sorted(own_running_pods(cluster).values()) == everything, "the pods to come back")
     assert not before.keys() & own_running_pods(cluster).keys()
