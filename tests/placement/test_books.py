@@ -131,3 +131,12 @@ def test_a_node_whose_resources_were_zeroed_takes_no_pods():
     assert place(books, live_pod("p", 1)) is None
     books.put_node({**live_node("a", 8000), "status": {"allocatable": {names.MEMORY_RESOURCE: "8k"}}})
     assert place(books, live_pod("p", 1)) == "a-0"
+
+
+def test_nodes_are_added_up_one_at_a_time_so_that_a_caller_can_pause_between_them():
+    books = books_of(live_node("a", 8000), live_node("b", 8000))
+    nodes = books.nodes()
+    assert next(nodes).node.name == "a"
+    books.put_node(live_node("c", 8000))
+    books.put_pod(live_pod("p", 1000, card="b-0"))
+    assert [usage.cards[0].booked.memory_mib for usage in nodes] == [1000]

@@ -58,11 +58,10 @@ class Books:
         return usage
 
     def nodes(self, names: Iterable[str] | None = None) -> Iterator[NodeUsage]:
-        """The nodes that publish cards: all of them, or those among `names`."""
+        """The nodes that publish cards: all of them, or those among `names`. Each is summed when reached."""
         summed = self._usage.get
-        return filter(
-            None, [summed(name) or self.node(name) for name in (self._nodes if names is None else names)]
-        )
+        wanted = list(self._nodes) if names is None else names
+        return filter(None, (summed(name) or self.node(name) for name in wanted))
 
     def card(self, place: Place) -> CardUsage | None:
         usage = self.node(place.node)
