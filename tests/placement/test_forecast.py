@@ -132,3 +132,15 @@ def test_the_count_is_what_placement_then_does(seed):
     books = books_of(*objects)
     placed = sum(bool(place(books, live_pod(f"new{i}", mib, time, **keys))) for i in range(20))
     assert warning.removeprefix("only ").startswith(f"{placed} of 20")
+
+
+def test_a_share_pod_goes_to_the_node_of_that_name_and_keeps_its_own_selector():
+    node = live_node("a", 8192)
+    node["metadata"]["labels"] = {"kubernetes.io/hostname": "a.example.test"}
+
+    def asking(**spec):
+        return forecast([node], "SharePod", pod(gpu_mem="1Gi", spec=spec))
+
+    assert asking(nodeName="a") == ""
+    assert "can never fit" in asking(nodeName="b")
+    assert "can never fit" in asking(nodeName="a", nodeSelector={"zone": "east"})

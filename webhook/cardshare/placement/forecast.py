@@ -16,6 +16,7 @@ from cardshare.share import names
 from cardshare.share.amounts import format_mib
 from cardshare.share.model import WHOLE_CARD, Share
 from cardshare.share.objects import Json, quote
+from cardshare.share.sharepods import pod_spec_for
 
 # What follows a workload's name in the names of its pods. The books keep no labels to select them by.
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
@@ -160,10 +161,9 @@ def _best(demand: Demand, cards: list[CardUsage]) -> CardUsage | None:
 
 
 def _pod_spec(obj: Json, books: Books) -> Json:
-    spec = kinds.part_at(obj, (*(kinds.pod_path(obj, books.settings) or ()), "spec"))
-    if obj["kind"] == kinds.SHARE_POD and (node := spec.get("nodeName")):
-        return {**spec, "nodeSelector": {"kubernetes.io/hostname": node}}
-    return spec
+    if obj["kind"] == kinds.SHARE_POD:
+        return pod_spec_for(obj)
+    return kinds.part_at(obj, (*(kinds.pod_path(obj, books.settings) or ()), "spec"))
 
 
 def _ordinals(obj: Json) -> range:

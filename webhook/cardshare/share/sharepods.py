@@ -14,9 +14,6 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 def pod_for(share_pod: Json) -> Json:
     metadata = share_pod["metadata"]
-    spec = copy.deepcopy(share_pod["spec"])
-    if node := spec.pop("nodeName", None):
-        _select_node(spec, node)
     owner = {"apiVersion": API_VERSION, "kind": "SharePod", "name": metadata["name"], "uid": metadata["uid"]}
     return {
         "apiVersion": "v1",
@@ -27,8 +24,15 @@ def pod_for(share_pod: Json) -> Json:
             "annotations": {k: v for k, v in annotations_of(share_pod).items() if k != _LAST_APPLIED},
             "ownerReferences": [{**owner, "controller": True, "blockOwnerDeletion": True}],
         },
-        "spec": spec,
+        "spec": pod_spec_for(share_pod),
     }
+
+
+def pod_spec_for(share_pod: Json) -> Json:
+    spec: Json = copy.deepcopy(share_pod["spec"])
+    if node := spec.pop("nodeName", None):
+        _select_node(spec, node)
+    return spec
 
 
 def _select_node(spec: Json, node: str) -> None:
