@@ -185,6 +185,7 @@ def test_a_request_that_equals_its_limit_is_met_beside_long_kernels(released_rig
     held, greedy = released_rig.pod(request=500, limit=500), released_rig.pod()
     both = shares(released_rig, 2, (held.start(), Load(1000)), (greedy.start(), Load(50_000)))
     assert both == pytest.approx([0.5, 0.5], abs=margin(released_rig, 1.8))
+    assert is_at_limit(released_rig, both[0], 0.5, 1.8)
 
 
 @despite_stalls
