@@ -8,7 +8,7 @@ from cardshare.agent.view import NodeView
 from cardshare.agent.volumes import Volumes
 from cardshare.kube.client import Kube, KubeError
 from cardshare.kube.times import timestamp, utc_now
-from cardshare.share.objects import Json
+from cardshare.share.objects import Json, conditions_of
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ async def report_hooks(kube: Kube, view: NodeView, volumes: Volumes, every: floa
 
 
 def _shown_status(pod: Json) -> str | None:
-    conditions = (pod.get("status") or {}).get("conditions") or ()
+    conditions = conditions_of(pod)
     return next((condition["status"] for condition in conditions if condition["type"] == HOOK_LOADED), None)
 
 

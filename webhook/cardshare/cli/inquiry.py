@@ -13,7 +13,7 @@ from cardshare.placement.records import read_pod
 from cardshare.placement.report import VERSION, pod_entry
 from cardshare.share import names
 from cardshare.share.live import booked_share
-from cardshare.share.objects import Json, annotations_of, is_finished
+from cardshare.share.objects import Json, annotations_of, conditions_of, is_finished
 
 
 class Kind(NamedTuple):
@@ -130,8 +130,7 @@ def _identity(kind: str, obj: Json) -> Json:
 
 
 def _condition(obj: Json, kind: str) -> Json | None:
-    conditions = (obj.get("status") or {}).get("conditions") or ()
-    return next((condition for condition in conditions if condition["type"] == kind), None)
+    return next((condition for condition in conditions_of(obj) if condition["type"] == kind), None)
 
 
 def _selector(selector: Json) -> str:

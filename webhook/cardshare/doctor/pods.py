@@ -2,7 +2,7 @@
 
 from cardshare.doctor.findings import Finding, fault
 from cardshare.doctor.survey import Survey
-from cardshare.share.objects import Json
+from cardshare.share.objects import Json, conditions_of
 
 REINSTALL = "put it back: helm upgrade cardshare manifests/chart -n {} --reuse-values"
 
@@ -14,7 +14,7 @@ def missing(survey: Survey, what: str) -> Finding:
 
 
 def is_ready(pod: Json) -> bool:
-    return any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions") or ())
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions_of(pod))
 
 
 def diagnose(survey: Survey, pod: Json) -> tuple[str, str]:

@@ -4,17 +4,14 @@ import asyncio
 from dataclasses import dataclass
 from datetime import datetime
 
-import yaml
-from pydantic import ValidationError
-
 from cardshare.kube.client import ApiError, Kube
+from cardshare.kube.installation import SETTINGS, DamagedSettings, settings_in
 from cardshare.kube.times import Clock, utc_now
 from cardshare.settings import Settings
 from cardshare.share import names
 from cardshare.share.objects import Json, is_finished
 from cardshare.tls.keeper import CONFIGURATION, CONFIGURATION_KINDS
 
-_SETTINGS = "cardshare-settings"
 _USUAL_NAMESPACE = "cardshare-system"
 _COMPONENT = "app.kubernetes.io/component"
 
@@ -124,19 +121,19 @@ def _namespace(configurations: list[Json | None]) -> str:
 
 
 async def _read_settings(kube: Kube, namespace: str) -> Settings:
-    found = await kube.find(f"/api/v1/namespaces/{namespace}/configmaps/{_SETTINGS}")
-    if found is None:
-        raise NotInstalled(
-            f"cardshare is not installed here: {namespace} has no ConfigMap {_SETTINGS}; in the checkout, "
-            f"run: helm upgrade --install cardshare manifests/chart -n {namespace} --create-namespace"
-        )
     try:
-        return Settings.model_validate(yaml.safe_load(found["data"]["settings.yaml"]))
-    except (KeyError, yaml.YAMLError, ValidationError) as error:
+        settings = await settings_in(kube, namespace)
+    except DamagedSettings as error:
         raise NotInstalled(
-            f"the ConfigMap {_SETTINGS} in {namespace} is damaged, or of another version; "
+            f"the ConfigMap {SETTINGS} in {namespace} is damaged, or of another version; "
             "put it back with helm upgrade, or use the cardshare command of the installed version"
         ) from error
+    if settings is None:
+        raise NotInstalled(
+            f"cardshare is not installed here: {namespace} has no ConfigMap {SETTINGS}; in the checkout, "
+            f"run: helm upgrade --install cardshare manifests/chart -n {namespace} --create-namespace"
+        )
+    return settings
 
 
 async def _try_a_share(kube: Kube, namespace: str) -> Json | ApiError:

@@ -11,7 +11,7 @@ from cardshare.settings import Settings
 from cardshare.share.live import booked_cards, booked_share, template_share
 from cardshare.share.model import Share
 from cardshare.share.names import INVENTORY, MEMORY_RESOURCE, ORDINAL
-from cardshare.share.objects import Json, annotations_of, is_finished
+from cardshare.share.objects import Json, annotations_of, conditions_of, is_finished
 
 
 class GroupKey(NamedTuple):
@@ -129,7 +129,7 @@ def read_pod(pod: Json) -> Pod | None:
         place=Place(intern(node), ",".join(booked_cards(pod))) if node else None,
         terminating=terminating,
         version="" if node else metadata.get("resourceVersion", ""),
-        unschedulable=not node and any(c.get("reason") == "Unschedulable" for c in _conditions(pod)),
+        unschedulable=not node and any(c.get("reason") == "Unschedulable" for c in conditions_of(pod)),
         prefers_nodes=_prefers_nodes(spec),
     )
 
@@ -151,7 +151,7 @@ def read_node(node: Json) -> Node | None:
         fault=fault,
         cordoned=bool(spec.get("unschedulable")),
         last_resort=any(taint["effect"] == "PreferNoSchedule" for taint in spec.get("taints") or ()),
-        ready=all(c["status"] == "True" for c in _conditions(node) if c["type"] == "Ready"),
+        ready=all(c["status"] == "True" for c in conditions_of(node) if c["type"] == "Ready"),
     )
 
 
@@ -165,10 +165,6 @@ def read_plan(statefulset: Json, settings: Settings) -> Plan | None:
         return None
     created = metadata.get("creationTimestamp") or ""
     return Plan(metadata["uid"], metadata["namespace"], metadata["name"], share, ordinals, created)
-
-
-def _conditions(obj: Json) -> list[Json]:
-    return (obj.get("status") or {}).get("conditions") or []
 
 
 def _prefers_nodes(spec: Json) -> bool:

@@ -61,6 +61,10 @@ def annotations_of(obj: Json) -> dict[str, str]:
     return (obj.get("metadata") or {}).get("annotations") or {}
 
 
+def conditions_of(obj: Json) -> list[Json]:
+    return (obj.get("status") or {}).get("conditions") or []
+
+
 def is_finished(pod: Json) -> bool:
     """Whether the pod has ended for good, and so gives back its share."""
     return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")

@@ -5,7 +5,7 @@ import copy
 from cardshare.share import names
 from cardshare.share.amounts import format_mib, format_time
 from cardshare.share.live import booked_share
-from cardshare.share.objects import Json, annotations_of, is_finished
+from cardshare.share.objects import Json, annotations_of, conditions_of, is_finished
 
 API_VERSION = "kubeshare.nthu/v1"
 LABEL = names.PREFIX + "sharepod"
@@ -65,7 +65,7 @@ def status_from(share_pod: Json, pod: Json) -> Json:
     if is_finished(pod) and "deletionTimestamp" in pod["metadata"] and _always_restarts(share_pod):
         return waiting("PodDeleted", "the Pod was deleted, and will be made again")
     status = cause = pod.get("status") or {}
-    for condition in status.get("conditions") or ():
+    for condition in conditions_of(pod):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             cause = condition
     share = booked_share(pod)
