@@ -119,8 +119,8 @@ CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode *mode) {
     return ANSWER(mode, CU_MODULE_LAZY_LOADING);
 }
 
-CUresult cuModuleLoadData(const void **module, const void *image) {
-    return ANSWER(module, image);
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    return ANSWER(module, (CUmodule)image);
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, const void *module, const char *name) {

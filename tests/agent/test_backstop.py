@@ -10,6 +10,7 @@ from cardshare.k8s.quantity import MIB
 from cardshare.share import names
 from cardshare.usage.escapes import Untraced
 from tests.agent.governed import CARDS, CONTEXT_MIB
+from tests.cudahook.rig import OUT_OF_MEMORY
 from tests.support.books import live_node, live_other_pod
 
 CARD = CARDS[0].uuid
@@ -69,12 +70,15 @@ async def test_a_pod_that_takes_a_neighbours_guarantee_is_evicted_after_ten_seco
     assert node.metric("card_evictions_total", card=CARD, cause="excess") == 1
 
 
-@pytest.mark.parametrize("allocates", [False, True])
-async def test_a_hooked_pod_whose_modules_grow_past_its_cap_is_evicted_too(node, allocates):
+@pytest.mark.parametrize("hook_finds_it", [False, True])
+async def test_a_hooked_pod_whose_modules_grow_past_its_cap_is_evicted_too(node, hook_finds_it):
     grower, neighbour = await node.run("grower", 2048), await node.run("neighbour", 5000)
     program = await grower.start()
-    await program("variables", (4000 - CONTEXT_MIB) * MIB)
-    assert not (allocates and await program.can_take(2))
+    await program("library", (4000 - CONTEXT_MIB) * MIB)
+    await program("kernel_load")
+    if hook_finds_it:
+        assert program.probe.code("launch", 1) == OUT_OF_MEMORY
+        assert not await program.can_take(2)
     await node.read(14)
     assert "uses 4000 MiB of card 0" in grower.events("GpuMemoryExceeded")[0]
     assert not neighbour.is_evicted

@@ -81,14 +81,15 @@ def test_a_context_that_started_unseen_is_measured(rig):
 
 
 def test_what_a_context_takes_later_is_charged_until_it_is_given_back(rig):
-    pod = pod_on(rig, 400, "sms=128", "threads=2048")
+    pod = pod_on(rig, 400)
     probe = pod.start()
     probe("alloc", 100 * MIB)
-    probe("stack", 3 * 1024)
+    library = probe("library", 512 * MIB)
+    probe("kernel_load")
     left = (4096 - 400 - 100 - 512) * MIB
     wait_for(lambda: probe("info") == left)
     assert probe.code("alloc", left + 1) == OUT_OF_MEMORY
-    probe("stack", 1024)
+    probe("library_unload", library)
     probe("alloc", left + 512 * MIB)
     probe("reset")
     assert pod.used_mib() == 0
@@ -97,5 +98,5 @@ def test_what_a_context_takes_later_is_charged_until_it_is_given_back(rig):
 def test_a_stated_size_is_charged_whatever_the_card_takes(rig):
     pod = pod_on(rig, 616, overhead_mib=300)
     probe = pod.start()
-    probe("stack", 3 * 1024)
+    probe("module", 512 * MIB)
     assert probe("info") == (4096 - 300) * MIB

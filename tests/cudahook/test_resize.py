@@ -96,7 +96,8 @@ def test_what_the_hook_missed_counts_against_the_cap(rig):
 def test_missed_memory_that_the_hook_then_finds_by_itself_counts_once(rig):
     pod = rig.pod(1024, None)
     grant, probe = pod.grant(), pod.start()
-    probe("variables", 200 * MIB)
+    probe("library", 200 * MIB)
+    probe("kernel_load")
     pod.start(None)("graphics", 100 * MIB)
     grant.note_missed(0, rig.machine.used() - grant.account(0).counted)
     assert probe.code("alloc", 425 * MIB) == OUT_OF_MEMORY

@@ -17,7 +17,7 @@ print(json.dumps([sorted([each.pid, each.usedGpuMemory >> 20] for each in ask(ca
 def test_nvml_lists_a_process_for_each_kind_of_work_with_all_of_its_memory(released_rig):
     pod = released_rig.pod(overhead_mib=300)
     compute, both, graphics, ended = pod.start(), pod.start(), pod.start(None), pod.start(None)
-    compute("variables", 50 * MIB)
+    compute("module", 50 * MIB)
     both("graphics", 100 * MIB)
     for mib in (900, 700):
         graphics("graphics", mib * MIB)

@@ -31,9 +31,7 @@ NOT_HOOKED = {
         "cuEventCreate", "cuStreamCreate*", "cuGraphCreate", "cuGraphConditionalHandleCreate", "cuTex*Create",
         "cuSurfObjectCreate", "cuGreenCtx*Create", "cuMulticastCreate", "cuLogicalEndpoint*",
     ],
-    "the driver does not tell its size, so the context's overhead must cover it": [
-        "cuModuleLoad*", "cuLibraryLoad*", "cuFuncLoad",
-    ],
+    "what it takes is measured before the next new kernel is launched": ["cuLibraryLoad*", "cuFuncLoad"],
     "it is a view of memory that was charged where it was made": [
         "cuMemImportFromShareableHandle", "cuMemPoolImport*", "cuMemMapArrayAsync",
     ],

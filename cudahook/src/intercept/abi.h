@@ -27,10 +27,12 @@ enum {
     CU_STREAM_CAPTURE_STATUS_NONE = 0,
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     CU_EVENT_DEFAULT = 0,
+    CU_LIMIT_STACK_SIZE = 0,
     CU_LIMIT_PRINTF_FIFO_SIZE = 1,
     CU_LIMIT_MALLOC_HEAP_SIZE = 2,
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
+    CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
     CU_MODULE_LAZY_LOADING = 2,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEM_LOCATION_TYPE_HOST = 2,
@@ -39,6 +41,7 @@ enum {
     CU_MEM_ALLOCATION_TYPE_MANAGED = 2,
     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
     CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2,
+    CU_GRAPH_NODE_TYPE_KERNEL = 0,
     CU_GRAPH_NODE_TYPE_GRAPH = 4,
     CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10,
     CU_GRAPH_NODE_TYPE_MEM_FREE = 11,
@@ -54,8 +57,8 @@ typedef int CUdevice;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef unsigned CUarray_format, CUdevice_attribute, CUmoduleLoadingMode, CUdriverProcAddressQueryResult,
-    CUgraphMem_attribute, CUgraphNodeType, CUlimit, CUmemAllocationType, CUmemPool_attribute,
-    CUstreamCaptureMode, CUstreamCaptureStatus;
+    CUfunction_attribute, CUgraphMem_attribute, CUgraphNodeType, CUjit_option, CUlimit, CUmemAllocationType,
+    CUmemPool_attribute, CUstreamCaptureMode, CUstreamCaptureStatus;
 
 typedef struct CUarray_st *CUarray;
 typedef struct CUctx_st *CUcontext;
@@ -65,8 +68,11 @@ typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUgreenCtx_st *CUgreenCtx;
+typedef struct CUkern_st *CUkernel;
+typedef struct CUlib_st *CUlibrary;
 typedef struct CUmemPoolHandle_st *CUmemoryPool;
 typedef struct CUmipmappedArray_st *CUmipmappedArray;
+typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 typedef struct nvmlDevice_st *nvmlDevice_t;
 
@@ -163,6 +169,11 @@ typedef struct {
     CUstream hStream;
     uint64_t unused;
 } CUDA_LAUNCH_PARAMS;
+
+typedef struct {
+    CUfunction func;
+    uint64_t unused[6];
+} CUDA_KERNEL_NODE_PARAMS_v1;
 
 typedef struct {
     unsigned long long total;

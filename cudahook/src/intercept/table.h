@@ -60,7 +60,18 @@ HOOK(cuMemAllocManaged, cuMemAllocManaged, 6000, (CUdeviceptr *, size_t, unsigne
 HOOK(cuMemFree, cuMemFree, 2000, (unsigned))
 HOOK(cuMemFree_v2, cuMemFree, 3020, (CUdeviceptr))
 STREAMED(cuMemFreeAsync, 11020, 11020, (CUdeviceptr, CUstream))
+
+/* memory/stacks.c, memory/kernels.c */
 HOOK(cuCtxSetLimit, cuCtxSetLimit, 3010, (CUlimit, size_t))
+HOOK(cuModuleLoad, cuModuleLoad, 2000, (CUmodule *, const char *))
+HOOK(cuModuleLoadData, cuModuleLoadData, 2000, (CUmodule *, const void *))
+HOOK(cuModuleLoadDataEx, cuModuleLoadDataEx, 2010, (CUmodule *, const void *, unsigned, CUjit_option *, void **))
+HOOK(cuModuleLoadFatBinary, cuModuleLoadFatBinary, 2000, (CUmodule *, const void *))
+HOOK(cuModuleUnload, cuModuleUnload, 2000, (CUmodule))
+HOOK(cuLibraryUnload, cuLibraryUnload, 12000, (CUlibrary))
+CALL(cuCtxGetLimit, (size_t *, CUlimit))
+CALL(cuKernelGetFunction, (CUfunction *, CUkernel))
+CALL(cuFuncGetAttribute, (int *, CUfunction_attribute, CUfunction))
 
 /* memory/arrays.c */
 HOOK(cuArrayCreate, cuArrayCreate, 2000, (CUarray *, const CUDA_ARRAY_DESCRIPTOR_v1 *))
@@ -115,6 +126,7 @@ HOOK(cuGraphExecDestroy, cuGraphExecDestroy, 10000, (CUgraphExec))
 CALL(cuGraphGetNodes, (CUgraph, CUgraphNode *, size_t *))
 CALL(cuGraphNodeGetType, (CUgraphNode, CUgraphNodeType *))
 CALL(cuGraphChildGraphNodeGetGraph, (CUgraphNode, CUgraph *))
+CALL(cuGraphKernelNodeGetParams, (CUgraphNode, CUDA_KERNEL_NODE_PARAMS_v1 *))
 CALL(cuGraphMemAllocNodeGetParams, (CUgraphNode, CUDA_MEM_ALLOC_NODE_PARAMS *))
 CALL(cuGraphMemFreeNodeGetParams, (CUgraphNode, CUdeviceptr *))
 

@@ -8,6 +8,7 @@
 #include "memory/cap.h"
 #include "memory/cards.h"
 #include "memory/contexts.h"
+#include "memory/kernels.h"
 
 /* The driver may let nodes that never overlap share memory, so only the bounds are known. */
 struct need {
@@ -44,11 +45,15 @@ static CUresult survey_graph(struct survey *survey, CUgraph graph);
 static CUresult survey_node(struct survey *survey, CUgraphNode node) {
     CUgraphNodeType type;
     CUDA_MEM_ALLOC_NODE_PARAMS allocation;
+    CUDA_KERNEL_NODE_PARAMS_v1 kernel;
     CUdeviceptr address;
     CUgraph child;
     CUresult result = DRIVER(cuGraphNodeGetType, node, &type);
     if (result != CUDA_SUCCESS)
         return result;
+    if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
+        DRIVER(cuGraphKernelNodeGetParams, node, &kernel) == CUDA_SUCCESS)
+        return kernel_prepare(kernel.func, NULL);
     if (type == CU_GRAPH_NODE_TYPE_GRAPH)
         return DRIVER(cuGraphChildGraphNodeGetGraph, node, &child) ?: survey_graph(survey, child);
     if (type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)

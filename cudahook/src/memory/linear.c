@@ -1,4 +1,4 @@
-/* Plain device memory, and the heaps that a context can be told to set aside. */
+/* Plain device memory. */
 #include "base/numbers.h"
 #include "memory/cap.h"
 #include "memory/contexts.h"
@@ -70,27 +70,4 @@ CUresult cuMemAllocPitch(unsigned *address, unsigned *pitch, unsigned width, uns
 
 CUresult cuMemFree(unsigned address) {
     return FREE(address, DRIVER(cuMemFree, address));
-}
-
-/* The default sizes are part of the context's overhead; a size that the program sets is booked. */
-CUresult cuCtxSetLimit(CUlimit limit, size_t bytes) {
-    if (limit != CU_LIMIT_MALLOC_HEAP_SIZE && limit != CU_LIMIT_PRINTF_FIFO_SIZE)
-        return DRIVER(cuCtxSetLimit, limit, bytes);
-    enum owned_kind kind = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? MALLOC_HEAP : PRINTF_BUFFER;
-    struct record heap = {0};
-    CUresult result = context_current(&heap.owner, &heap.card);
-    if (result != CUDA_SUCCESS)
-        return result;
-    heap.key = (uintptr_t)heap.owner;
-    uint64_t before = owned_take(kind, heap.key).bytes;
-    uint64_t booked = before;
-    result = cap_reserve(heap.card, minus(bytes, before));
-    if (result == CUDA_SUCCESS) {
-        booked = MAX(before, bytes);
-        result = DRIVER(cuCtxSetLimit, limit, bytes);
-    }
-    heap.bytes = result == CUDA_SUCCESS ? bytes : before;
-    ledger_release(heap.card, booked - heap.bytes);
-    owned_keep(CUDA_SUCCESS, kind, heap);
-    return result;
 }

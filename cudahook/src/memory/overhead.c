@@ -8,9 +8,9 @@
 #include "base/state.h"
 #include "intercept/dlsym.h"
 #include "memory/cards.h"
+#include "memory/stacks.h"
 #include "pod/ledger.h"
 
-#define THREAD_STACK 1024
 #define SMALLEST_ESTIMATE (256 * MIB)
 #define UNKNOWN_CARD (640 * MIB)
 #define EAGER_MODULES (768 * MIB)
@@ -33,6 +33,7 @@ static PER_PROCESS struct {
     } devices[MOST_DEVICES];
     _Atomic unsigned pid; /* as NVML knows us, or 0 */
     uint64_t growth[MAX_POD_CARDS];
+    _Atomic uint64_t unfit[MAX_POD_CARDS]; /* the part of that which found no room under the cap */
     _Atomic nanos followed_at[MAX_POD_CARDS];
     bool listed_before;
     struct listing before, current; /* These are too large for a thread's stack. */
@@ -105,17 +106,10 @@ static unsigned our_pid(const struct listing *before, const struct listing *afte
     return before && newcomers == 1 ? newcomer : 0;
 }
 
-/* Returns what the stacks of all the threads that the card can run take, or 0 if the driver does not say. */
-static uint64_t stacks_of(CUdevice device) {
-    int multiprocessors = 0, threads = 0;
-    DRIVER(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
-    DRIVER(cuDeviceGetAttribute, &threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device);
-    return (uint64_t)multiprocessors * (uint64_t)threads * THREAD_STACK;
-}
-
 /* The contexts that are reported for the RTX 3090, A100, H200 and B200 are 1.9 to 2.1 times their stacks. */
 static uint64_t estimate(CUdevice device) {
-    uint64_t stacks = stacks_of(device), lazy = MAX(rounded_up(stacks * 21 / 10, 2 * MIB), SMALLEST_ESTIMATE);
+    uint64_t stacks = stacks_of(device, USUAL_STACK),
+             lazy = MAX(rounded_up(stacks * 21 / 10, 2 * MIB), SMALLEST_ESTIMATE);
     CUmoduleLoadingMode mode = 0;
     DRIVER(cuModuleGetLoadingMode, &mode);
     return (stacks ? lazy : UNKNOWN_CARD) + (mode == CU_MODULE_LAZY_LOADING ? 0 : EAGER_MODULES);
@@ -127,7 +121,7 @@ struct bounds overhead_before(CUdevice device) {
     pthread_mutex_lock(&overhead.lock);
     uint64_t measured = overhead.devices[device].measured, expected = measured ?: estimate(device);
     overhead.listed_before = !measured && list_processes(device, &overhead.before);
-    struct bounds bounds = {overhead.listed_before ? stacks_of(device) : expected, expected};
+    struct bounds bounds = {overhead.listed_before ? stacks_of(device, USUAL_STACK) : expected, expected};
     pthread_mutex_unlock(&overhead.lock);
     return bounds;
 }
@@ -164,6 +158,11 @@ static bool really_used(unsigned card, uint64_t *bytes) {
     return true;
 }
 
+uint64_t overhead_past_cap(unsigned card) {
+    uint64_t unfit = overhead.unfit[card], excess = unfit ? ledger_excess(card) : 0;
+    return MIN(unfit, excess);
+}
+
 void overhead_follow(unsigned card, nanos fresh) {
     if (!overhead.pid || clock_now() - overhead.followed_at[card] < fresh)
         return;
@@ -177,6 +176,8 @@ void overhead_follow(unsigned card, nanos fresh) {
             ledger_add_found(card, grown - *growth);
         else
             ledger_release(card, *growth - grown);
+        overhead.unfit[card] = minus(overhead.unfit[card] + grown, *growth);
+        overhead.unfit[card] = overhead_past_cap(card);
         *growth = grown;
     }
     pthread_mutex_unlock(&overhead.lock);

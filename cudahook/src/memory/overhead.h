@@ -18,6 +18,9 @@ struct bounds {
 struct bounds overhead_before(CUdevice device);
 uint64_t overhead_after(CUdevice device, unsigned card, bool seen);
 
-/* A context grows as kernels are loaded and need more stack. With `auto`, this charges whatever NVML says
+/* A context grows as kernels are loaded. With `auto`, this charges whatever NVML says
  * that the process has beyond its charges. It does not ask if its last answer is younger than `fresh`. */
 void overhead_follow(unsigned card, nanos fresh);
+
+/* Returns how far that growth has taken the pod past its cap. A cap that fell later adds nothing to it. */
+uint64_t overhead_past_cap(unsigned card);

@@ -4,7 +4,7 @@
 #include "base/map.h"
 #include "intercept/driver.h"
 
-enum owned_kind { LINEAR, ARRAY, MIPMAP, MALLOC_HEAP, PRINTF_BUFFER, OWNED_KINDS };
+enum owned_kind { LINEAR, ARRAY, MIPMAP, MALLOC_HEAP, PRINTF_BUFFER, STACKS, OWNED_KINDS };
 
 /* Begins an allocation of `record->bytes` in the current context. Books them as the driver rounds them,
  * and fills in the rest of the record. */

@@ -184,6 +184,10 @@ uint64_t ledger_used(unsigned card) {
     return booked_by_all(card);
 }
 
+uint64_t ledger_excess(unsigned card) {
+    return minus(plus(ledger_used(card), ledger_missed(card)), terms[card].cap);
+}
+
 uint64_t ledger_booked(unsigned card) {
     return ledger.booked[card];
 }

@@ -59,13 +59,6 @@ COMMAND(stack) {
     return CU(cuCtxSetLimit)(CU_LIMIT_STACK_SIZE, in[0]);
 }
 
-/* Loads a module with a __device__ array of this size, which lasts as long as the context. */
-COMMAND(variables) {
-    char ptx[128];
-    snprintf(ptx, sizeof ptx, ".version 7.0\n.global .b8 data[%llu];\n", in[0]);
-    return CU(cuModuleLoadData)(&(CUmodule){0}, ptx);
-}
-
 /* Sets the process's graphics memory to this size, as an X server or a Vulkan program. It needs no `init`. */
 COMMAND(graphics) {
     CUresult (*set)(CUdevice, uint64_t) = dlsym(RTLD_DEFAULT, "simcard_graphics");

@@ -132,7 +132,8 @@ static uint64_t context_size(const struct device *device) {
 static CUresult start(CUcontext context, struct device *device) {
     if (!hardware_take(device->hardware, context_size(device)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *context = (struct CUctx_st){device, context->life + 1, context->users, .legacy.context = context};
+    *context = (struct CUctx_st){device, context->life + 1, context->users, .stack = USUAL_THREAD_STACK,
+                                 .legacy.context = context};
     return CUDA_SUCCESS;
 }
 
@@ -284,9 +285,19 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t bytes) {
     CHECK(current_context(&context));
     struct device *device = context->device;
     uint64_t threads = multiprocessors(&device->card) * threads_of_each(&device->card);
-    if (limit == CU_LIMIT_STACK_SIZE)
-        return resize(device, &context->stacks, threads * (bytes - MIN(bytes, USUAL_THREAD_STACK)));
+    if (limit == CU_LIMIT_STACK_SIZE) {
+        CHECK(resize(device, &context->stacks, threads * (bytes - MIN(bytes, USUAL_THREAD_STACK))));
+        context->stack = bytes;
+    }
     return limit == CU_LIMIT_MALLOC_HEAP_SIZE ? resize(device, &context->heap, bytes) : CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetLimit(size_t *bytes, CUlimit limit) {
+    CUcontext context;
+    CHECK(current_context(&context));
+    REQUIRE(limit == CU_LIMIT_STACK_SIZE);
+    *bytes = context->stack;
+    return CUDA_SUCCESS;
 }
 
 /* Stands for OpenGL or Vulkan, which take a card's memory without any call to CUDA. */

@@ -54,6 +54,9 @@ struct CUstream_st {
 
 struct CUfunc_st {
     char name[64];
+    CUmodule module;
+    bool is_kernel; /* of a library, and so a CUkernel */
+    uint64_t stack; /* that each of its threads needs */
     atomic_bool loaded;
 };
 
@@ -71,7 +74,8 @@ struct CUctx_st {
     int users;
     uint64_t heap;
     uint64_t variables;   /* the __device__ variables of its modules */
-    uint64_t stacks;      /* what its threads' stacks take beyond their usual size */
+    uint64_t stack;       /* of each thread */
+    uint64_t stacks;      /* what those take beyond their usual size */
     struct block *blocks; /* that its small allocations share */
     struct CUstream_st legacy;
 };
@@ -111,11 +115,18 @@ CUresult stream_of(CUstream handle, CUstream *stream);
 CUresult stream_for_work(CUstream handle, CUstream *stream);
 void stream_run(CUstream stream, struct work work);
 void host_spends(int64_t length);
-void function_load(CUfunction function);
+CUresult function_load(CUfunction function);
+CUresult function_make_room(CUfunction function);
 CUresult unsafe_during_capture(void);
 
 void pool_take_back(struct thing *loan, bool seen);
 void pools_synchronized(void);
+
+/* The value of a graph's kernel node. */
+struct launch {
+    struct work work;
+    CUfunction function;
+};
 
 CUgraphNode graph_add(CUgraph graph, CUgraphNodeType type, uint64_t value);
 CUdeviceptr graph_allocate(CUgraph graph, struct device *device, uint64_t bytes);

@@ -4,7 +4,7 @@
 
 struct CUgraphNode_st {
     CUgraphNodeType type;
-    uint64_t value; /* a kernel's `struct work *`, or the address that is allocated or freed */
+    uint64_t value; /* a kernel's `struct launch *`, or the address that is allocated or freed */
     CUgraphNode next;
 };
 
@@ -61,6 +61,14 @@ CUresult cuGraphAddMemFreeNode(CUgraphNode *node, CUgraph graph, const CUgraphNo
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+                                 const CUDA_KERNEL_NODE_PARAMS_v2 *parameters) {
+    struct launch *kept = malloc(sizeof *kept);
+    *kept = (struct launch){{KERNEL, *(int64_t *)parameters->kernelParams[0]}, parameters->func};
+    *node = graph_add(graph, CU_GRAPH_NODE_TYPE_KERNEL, (uintptr_t)kept);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
                         CUgraphNodeParams *parameters) {
     REQUIRE(parameters && parameters->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);
@@ -97,6 +105,11 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS_v1 *parameters) {
+    *parameters = (CUDA_KERNEL_NODE_PARAMS_v1){((struct launch *)node->value)->function};
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *parameters) {
     *parameters = (CUDA_MEM_ALLOC_NODE_PARAMS){.bytesize = thing_at(node->value)->bytes, .dptr = node->value};
     parameters->poolProps.location =
@@ -111,6 +124,10 @@ CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr *address) {
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
     REQUIRE(graph);
+    EACH_NODE(node, graph) {
+        if (node->type == CU_GRAPH_NODE_TYPE_KERNEL)
+            CHECK(function_make_room(((struct launch *)node->value)->function));
+    }
     *executable = malloc(sizeof **executable);
     **executable = (struct CUgraphExec_st){graph, flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH};
     return CUDA_SUCCESS;
@@ -174,7 +191,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
     host_spends(GRAPH_LAUNCH);
     EACH_NODE(node, executable->graph) {
         if (node->type == CU_GRAPH_NODE_TYPE_KERNEL)
-            stream_run(stream, *(struct work *)node->value);
+            stream_run(stream, ((struct launch *)node->value)->work);
     }
     return CUDA_SUCCESS;
 }

@@ -30,10 +30,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     REQUIRE(function && x && y && z);
     struct work work = work_of(function, parameters);
     if (stream->capture) {
-        void *kept = memcpy(malloc(sizeof work), &work, sizeof work);
+        struct launch *kept = malloc(sizeof *kept);
+        *kept = (struct launch){work, function};
         graph_add(stream->capture, CU_GRAPH_NODE_TYPE_KERNEL, (uintptr_t)kept);
     } else if (parameters) {
-        function_load(function);
+        CHECK(function_make_room(function));
         host_spends(LAUNCH);
         stream_run(stream, work);
         engine_wait(launches_block() ? stream->last : 0);
