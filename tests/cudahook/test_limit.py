@@ -41,6 +41,25 @@ def test_the_limit_holds_in_every_second(released_rig, limit, load, executable):
     assert pod.usage().busy_seconds == pytest.approx(work, rel=0.1)
 
 
+@pytest.mark.parametrize("limit", [600, 200])
+@pytest.mark.parametrize(
+    ("streams", "length", "sync_every", "pause"),
+    [
+        (4, 500, 10, 0),
+        (2, 5000, 0, 0),
+        (8, 2000, 1, 0),
+        (4, 1000, 0, 400),
+        (4, 500, 0, 600),
+        (4, 2000, 0, 2100),
+    ],
+    ids=["in bursts", "never waiting", "in step", "overlapping", "in turn", "in turn and long"],
+)
+def test_time_that_several_streams_share_is_charged_once(rig, limit, streams, length, sync_every, pause):
+    command = f"streams 2000000 {streams} {length} {sync_every} {pause}"
+    (outcome,) = play(rig, Program(rig.pod(limit=limit), ["at 37000", command]))
+    assert outcome.share(0.2, 2) == near(limit / 1000)
+
+
 @pytest.mark.parametrize("load", [Load(100), Load(1000, sync_every=1)], ids=str)
 def test_the_limit_holds_on_a_machine_that_stalls(released_rig, load):
     (outcome,) = scenes.steady_loops(released_rig, [(released_rig.pod(limit=400), load)], 2, stall=10_000)

@@ -41,6 +41,12 @@ def test_what_nobody_requested_is_split_evenly_by_pod_not_by_process(rig):
     assert [first, sum(others)] == near(0.7, 0.3)
 
 
+def test_a_pod_with_several_streams_gets_its_request(released_rig):
+    streams = Program(released_rig.pod(request=300), ["streams 2000000 8 2000 1"])
+    outcomes = play(released_rig, streams, Program(released_rig.pod(request=700), [BUSY.command(2)]))
+    assert [each.share(0.2, 2) for each in outcomes] == near(0.3, 0.7)
+
+
 def test_a_request_that_equals_its_limit_is_met_beside_long_kernels(released_rig):
     held = released_rig.pod(request=500, limit=500)
     greedy = [(released_rig.pod(), Load(50_000)) for _ in range(2)]

@@ -8,6 +8,7 @@
 #include "pod/ledger.h"
 #include "time/accounts.h"
 #include "time/rivals.h"
+#include "time/timeline.h"
 
 /* Nothing is queued behind a kernel whose length is not known. Until it ends, it is taken to last this long.
  */
@@ -85,6 +86,7 @@ static void count_done(nanos length) {
 
 static void recycle(struct span *span) {
     if (span) {
+        timeline_release(&span->watch);
         span->next = meter.spare;
         meter.spare = span;
     }

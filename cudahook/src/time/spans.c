@@ -2,13 +2,13 @@
 
 #include "base/state.h"
 #include "time/rivals.h"
+#include "time/timeline.h"
 
 #define EVENT (2500)
 #define SLOW_CALL (50 * MICROSECOND)
 
 static PER_PROCESS struct {
-    nanos charged_until; /* the end of all work that has been read, had each piece run as early as it could */
-    nanos slice_left;    /* A process that gets the card is not pre-empted before this much has run. */
+    nanos slice_left; /* A process that gets the card is not pre-empted before this much has run. */
     bool last_call_was_slow;
 } spans;
 
@@ -90,12 +90,12 @@ struct charge span_read(const struct span *span, const struct span *before, nano
     if (!charge.waited)
         learn(cost, own, elapsed);
 
-    /* Streams run side by side, but a process cannot have had more of the card than time has passed. */
-    nanos began = MAX(spans.charged_until, span->submitted), length = others + own;
-    nanos taken = (gap < 0 ? span->untimed : gap) + elapsed, passed = MAX(now - began, 0);
-    spans.charged_until = began + CLAMP(taken, 0, passed);
-    if (taken > passed)
-        length = MIN(length, (nanos)((double)passed * MAX(speed, (double)length / (double)taken)));
+    /* Untimed launches that were not measured ran at some time after they were submitted. */
+    nanos length = others + own, taken = (gap < 0 ? span->untimed : gap) + elapsed;
+    nanos reach = gap < 0 && span->untimed ? MAX(taken, elapsed + span->started - span->submitted) : taken;
+    nanos alone = timeline_take(&span->watch, MAX(taken, 0), reach);
+    if (alone < taken)
+        length = (nanos)((double)length * (double)alone / (double)taken);
     waits_note_usual(cost->readings > 1 ? MIN(own, cost->least) : 0, now);
     return (struct charge){length + owed, charge.waited};
 }

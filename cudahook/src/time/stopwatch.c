@@ -73,3 +73,8 @@ CUresult stopwatch_read(const struct stopwatch *watch, nanos *length) {
 CUresult stopwatch_read_gap(const struct stopwatch *earlier, const struct stopwatch *watch, nanos *length) {
     return read_events(watch->context, earlier->stop, watch->start, length);
 }
+
+CUresult stopwatch_read_between_stops(const struct stopwatch *other, const struct stopwatch *watch,
+                                      nanos *length) {
+    return read_events(watch->context, other->stop, watch->stop, length);
+}

@@ -25,4 +25,8 @@ CUresult stopwatch_read(const struct stopwatch *watch, nanos *length);
 /* Gives the time from the stop of an earlier one to the start of this one. Both have been read. */
 CUresult stopwatch_read_gap(const struct stopwatch *earlier, const struct stopwatch *watch, nanos *length);
 
+/* The same from stop to stop, which is negative if `other` stopped later. */
+CUresult stopwatch_read_between_stops(const struct stopwatch *other, const struct stopwatch *watch,
+                                      nanos *length);
+
 void stopwatch_discard(struct stopwatch *watch);

@@ -97,6 +97,24 @@ COMMAND(irregular) {
     return result ?: CU(cuStreamSynchronize)(NULL);
 }
 
+/* For some time, launches rounds of narrow kernels, one in each of several streams. Its numbers are the time,
+ * the streams, the kernels' length, the rounds after which it synchronises (0 for never), and a pause after
+ * each launch. */
+COMMAND(streams) {
+    CUfunction narrow = function_named("narrow");
+    CUstream streams[16];
+    CUresult result = CUDA_SUCCESS;
+    for (number index = 0; index < in[1] && !result; index++)
+        result = CU(cuStreamCreate)(&streams[index], CU_STREAM_NON_BLOCKING);
+    for (int64_t round = 1, end = now() + in[0] * 1000; now() < end && !result; round++) {
+        for (number index = in[1]; index-- && !result;)
+            result = work(narrow, in[2] * 1000, 1, streams[index]) ?: in[4] ? usleep(in[4]) : 0;
+        if (in[3] && round % in[3] == 0)
+            result = result ?: CU(cuCtxSynchronize)();
+    }
+    return result;
+}
+
 /* One of two ranks. Its numbers are the job, the steps, the kernels in a step, their length, and the
  * all-reduces in a step. With a sixth, each step is one graph. Gives the microseconds taken. */
 COMMAND(rank) {

@@ -208,6 +208,17 @@ static void note(int card, const struct item *item, int64_t until) {
     piece->is_last = !is_spinning(item) && !item->work.length;
 }
 
+/* Lists the narrow kernels of other streams that run beside this one, and returns how many there are. */
+static int companions(const struct item *item, struct item *list[QUEUES]) {
+    int count = 0;
+    for (int index = 0; item && item->work.narrow && index < QUEUES; index++) {
+        ticket first = engine->contexts[item->context].queues[index].first;
+        if (first && index != item->queue && item_of(first)->work.narrow)
+            list[count++] = item_of(first);
+    }
+    return count;
+}
+
 /* Fills in what each card is running, and returns when that next changes. */
 static int64_t next_change(struct item *running[]) {
     int64_t change = NEVER;
@@ -227,6 +238,9 @@ static int64_t next_change(struct item *running[]) {
         } else if (item) {
             change = MIN(change, MIN(timeline->slice_end,
                                      is_spinning(item) ? NEVER : engine->time + item->work.length));
+            struct item *beside[QUEUES];
+            for (int index = companions(item, beside); index--;)
+                change = MIN(change, engine->time + beside[index]->work.length);
         }
     }
     return change;
@@ -245,9 +259,14 @@ static void play_until(int64_t time) {
                 note(card, item, until);
         }
         engine->time = until;
-        for (int card = 0; card < engine->card_count; card++)
+        for (int card = 0; card < engine->card_count; card++) {
+            struct item *beside[QUEUES];
+            for (int index = companions(running[card], beside); index--;)
+                if ((beside[index]->work.length -= passed) <= 0)
+                    finish(beside[index]);
             if (running[card] && !is_spinning(running[card]) && running[card]->work.length <= 0)
                 finish(running[card]);
+        }
     }
 }
 

@@ -2,7 +2,8 @@
  *
  * As NVIDIA documents for processes that share a card without MPS, one context has the card at a time.
  * While another has work it is pre-empted after a time slice, even in the middle of a kernel. Within a
- * context, each stream runs in order and streams do not wait for each other.
+ * context, each stream runs in order and streams do not wait for each other. A kernel fills the card,
+ * unless it is narrow: those of different streams run side by side.
  *
  * Nothing runs in the background. Whoever asks first plays the cards forward to the present.
  */
@@ -29,6 +30,7 @@ struct work {
     int64_t length;
     uint32_t counter, adds;
     int64_t target;
+    bool narrow;
 };
 
 /* Names a piece of work. 0 is work that has always been done. */

@@ -14,6 +14,7 @@ struct CUevent_st {
     CUcontext context;
     unsigned life;
     bool recorded, captured;
+    CUstream stream;
     ticket stamp;
 };
 
@@ -58,6 +59,7 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
     records++;
     host_spends(RECORD);
     stream_run(stream, (struct work){STAMP, RECORD});
+    event->stream = stream;
     event->stamp = stream->last;
     event->recorded = true;
     return CUDA_SUCCESS;
@@ -102,7 +104,8 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent stop) {
     CHECK(start->recorded && stop->recorded ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE);
     host_spends(QUERY);
     CHECK(read_stamp(stop, &ended) ?: read_stamp(start, &began));
-    *milliseconds = MAX(ended - began, 0) / 1e6;
+    bool are_in_order = start->stream == stop->stream && start->stamp < stop->stamp;
+    *milliseconds = (are_in_order ? MAX(ended - began, 0) : ended - began) / 1e6;
     return CUDA_SUCCESS;
 }
 

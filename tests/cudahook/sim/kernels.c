@@ -2,7 +2,8 @@
  *
  * A kernel's first parameter is its length in nanoseconds; with no parameters it takes no time at all.
  * The function "meet" has three more: a counter, what it adds to that, and the value that it spins for.
- * So it can wait for another stream, process or card, as the kernels of NCCL do.
+ * So it can wait for another stream, process or card, as the kernels of NCCL do. The function "narrow"
+ * leaves room for others like it.
  */
 #include "driver.h"
 
@@ -11,7 +12,8 @@
 static struct work work_of(CUfunction function, void **parameters) {
     int64_t **values = (int64_t **)parameters;
     if (!values || strcmp(function->name, "meet") != 0)
-        return (struct work){KERNEL, values ? *values[0] : 0};
+        return (struct work){KERNEL, values ? *values[0] : 0,
+                             .narrow = strcmp(function->name, "narrow") == 0};
     return (struct work){KERNEL, *values[0], *values[1] % COUNTERS, *values[2], *values[3]};
 }
 
