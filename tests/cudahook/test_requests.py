@@ -47,6 +47,29 @@ def test_a_pod_with_several_streams_gets_its_request(released_rig):
     assert [each.share(0.2, 2) for each in outcomes] == near(0.3, 0.7)
 
 
+def beside_a_greedy_neighbour(rig, command):
+    """Return the share of the command alone, then those of it and a neighbour that request 0.7 and 0.3."""
+    (alone,) = play(rig, Program(None, [command]))
+    greedy = Program(rig.pod(request=300), [Load(1400, sync_every=10).command(1.5)])
+    both = play(rig, Program(rig.pod(request=700), [command]), greedy)
+    return [each.share(0.3, 1.5) for each in (alone, *both)]
+
+
+@pytest.mark.parametrize("launches", ["20 0 25", "20 500 25", "8 300 15", "40 400 60"])
+def test_a_pod_that_its_host_limits_leaves_the_rest_of_its_request_to_its_neighbour(released_rig, launches):
+    alone, *both = beside_a_greedy_neighbour(released_rig, f"streams 1500000 1 {launches}")
+    assert both == near(alone, 0.98 - alone)
+
+
+@pytest.mark.parametrize(
+    "command", ["streams 1500000 1 60 170 50", "streams 1500000 1 20 40 25", "polls 1500000 1500"]
+)
+def test_a_pod_that_waits_for_the_card_is_not_left_to_the_slices(released_rig, command):
+    alone, first, second = beside_a_greedy_neighbour(released_rig, command)
+    assert first >= min(alone, 0.7) - 0.04
+    assert second >= 0.3 - POINTS
+
+
 def test_a_request_that_equals_its_limit_is_met_beside_long_kernels(released_rig):
     held = released_rig.pod(request=500, limit=500)
     greedy = [(released_rig.pod(), Load(50_000)) for _ in range(2)]

@@ -318,6 +318,7 @@ struct span *meter_add(struct queue *queue, kernel_id kernel, nanos now) {
     add_up(now);
     if (!queue->first && !queue->untimed)
         note_move(queue, now);
+    load.launched_at = now;
     load.charged += estimate;
     accounts_charge(estimate, now);
     struct span *span = timed ? append_span(queue, kernel, estimate, now) : NULL;

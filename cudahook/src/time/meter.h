@@ -18,8 +18,9 @@ struct load {
     nanos running;    /* what kernels that have not ended have been charged beyond their estimates */
     nanos unfinished; /* that, and the estimates of all the timed launches that have not ended */
     bool overdue;     /* a kernel is taking well over the least that it has taken */
-    nanos synced_at;  /* when the program last finished waiting for the card */
-    nanos charged;    /* all that this process has been charged */
+    nanos launched_at;
+    nanos synced_at; /* when the program last finished waiting for the card */
+    nanos charged;   /* all that this process has been charged */
     nanos idle_since;
     nanos burst, pause; /* the last stretch of work that has ended, and the idle time that followed it */
 };

@@ -13,9 +13,14 @@
 #define SHORTEST_USEFUL_PAUSE (500 * MICROSECOND)
 #define PRECISION (500 * MICROSECOND)
 
+/* A program may wait for the card for one part in this many of its time before it claims the card. */
+#define HARMLESS_WAITING 25
+
 static PER_PROCESS struct {
     struct seat seat; /* as last written */
     bool backlogged;
+    nanos looked_at, held_until;
+    nanos longest_burst, longest_until;
     nanos charged, counted_at; /* where the present count of bursts began */
 } notice;
 
@@ -34,6 +39,19 @@ void notice_read(const struct activity *activity, nanos now) {
     rivals_look(&ours, now);
 }
 
+/* A program that launches more slowly than the card works catches up in its next slice, and so loses nothing
+ * to its neighbours unless it waits for the card. One that has work there and has stopped launching is taken
+ * to wait, since it can do so in calls that the hook does not see. */
+static bool is_held_up(const struct activity *activity, nanos now) {
+    if (load.busy && now - load.launched_at > PRECISION) {
+        nanos waited = now - MAX(notice.looked_at, load.launched_at);
+        notice.held_until =
+            MIN(MAX(notice.held_until, now - PERIOD) + waited * HARMLESS_WAITING, now + PERIOD);
+    }
+    notice.looked_at = now;
+    return activity->syncs_often || notice.backlogged || now < notice.held_until;
+}
+
 /* A program that pauses only briefly between bursts would lose its share if the neighbours filled every
  * pause with a whole slice. One that is mostly idle leaves its pauses to them. */
 static bool wants_card(nanos now) {
@@ -42,7 +60,8 @@ static bool wants_card(nanos now) {
 }
 
 /* The end of a backlog is a forecast, so that it stays right if this process loses the CPU.
- * Beside a process that has a backlog, one without gets no more than one burst in for each slice. */
+ * Beside a process that has a backlog, one without gets no more than one burst in for each slice. Its bursts
+ * may be longer then than while that process rests, so the longest of the recent ones counts. */
 static void describe_work(struct seat *seat, nanos now) {
     bool backlogged = load.busy && (notice.backlogged || load.remaining + load.running >= SLICE);
     if (backlogged) {
@@ -51,11 +70,15 @@ static void describe_work(struct seat *seat, nanos now) {
     } else if (notice.backlogged) {
         seat->backlog_until = MIN(seat->backlog_until, now);
     }
+    if (load.burst >= notice.longest_burst || now > notice.longest_until) {
+        notice.longest_burst = MAX(load.burst, 0);
+        notice.longest_until = now + PERIOD;
+    }
     bool restart = backlogged || notice.backlogged;
     if (restart || now - notice.counted_at >= HEARTBEAT) {
         nanos part = restart ? 0 : (load.charged - notice.charged) * WHOLE_CARD / (now - notice.counted_at);
         seat->bursts =
-            (uint16_t)CLAMP(part, 0, WHOLE_CARD * MAX(load.burst, 0) / (MAX(load.burst, 0) + SLICE));
+            (uint16_t)CLAMP(part, 0, WHOLE_CARD * notice.longest_burst / (notice.longest_burst + SLICE));
         notice.charged = load.charged;
         notice.counted_at = now;
     }
@@ -78,8 +101,10 @@ void notice_write(const struct activity *activity, nanos now) {
     struct seat seat = seat_of(activity);
     const struct seat *before = &notice.seat;
     describe_work(&seat, now);
-    seat.flags |=
-        rivals.we_may_claim && wants_card(now) && share_is_behind(now) && !activity->yielding ? CLAIMS : 0;
+    seat.flags |= is_held_up(activity, now) && rivals.we_may_claim && wants_card(now) &&
+                          share_is_behind(now) && !activity->yielding
+                      ? CLAIMS
+                      : 0;
     seat.flags |= (seat.flags & CLAIMS) && !load.busy && load.pause > SHORTEST_USEFUL_PAUSE ? PAUSES : 0;
     seat.heartbeat = now;
     if (now - before->heartbeat >= (load.overdue ? PRECISION : HEARTBEAT) || seat.flags != before->flags ||

@@ -115,6 +115,16 @@ COMMAND(streams) {
     return result;
 }
 
+/* For some time, launches a kernel of a length and waits for it by asking the stream again and again. */
+COMMAND(polls) {
+    CUresult result = CUDA_SUCCESS;
+    for (int64_t end = now() + in[0] * 1000; now() < end && !result;)
+        for (result = work(kernel, in[1] * 1000, 1, NULL) ?: CUDA_ERROR_NOT_READY;
+             result == CUDA_ERROR_NOT_READY; usleep(20))
+            result = CU(cuStreamQuery)(NULL);
+    return result;
+}
+
 /* One of two ranks. Its numbers are the job, the steps, the kernels in a step, their length, and the
  * all-reduces in a step. With a sixth, each step is one graph. Gives the microseconds taken. */
 COMMAND(rank) {
