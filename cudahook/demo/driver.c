@@ -123,7 +123,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     return ANSWER(module, (CUmodule)image);
 }
 
-CUresult cuModuleGetFunction(CUfunction *function, const void *module, const char *name) {
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     return ANSWER(function, (CUfunction)strdup(name));
 }
 

@@ -61,6 +61,13 @@ def test_a_kernel_whose_stacks_do_not_fit_is_refused_and_a_smaller_one_is_charge
     assert probe("info") == CAP_MIB * MIB - rig.machine.used() == (CAP_MIB - 2 * CONTEXT_MIB - 1024) * MIB
 
 
+def test_a_kernel_has_the_same_stacks_when_it_is_launched_as_a_function(pod_with):
+    probe = pod_with().start()
+    probe("library", 0, 16 * KIB)
+    probe("kernel_load")
+    assert launch(probe) == OUT_OF_MEMORY
+
+
 def test_a_kernel_is_judged_again_once_its_stacks_have_been_given_back(rig, pod_with):
     probe = pod_with().start()
     probe("module", 0, 5 * KIB)

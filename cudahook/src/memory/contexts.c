@@ -6,7 +6,6 @@
 #include "base/state.h"
 #include "memory/cap.h"
 #include "memory/cards.h"
-#include "memory/kernels.h"
 #include "memory/owned.h"
 #include "pod/pod.h"
 #include "time/pacer.h"
@@ -63,7 +62,6 @@ static void drop(struct context *context) {
     if (!context)
         return;
     owned_sweep(context, context->card);
-    kernels_forget();
     caches_refresh(false);
     ledger_release(context->card, context->charged);
     context->alive = false;

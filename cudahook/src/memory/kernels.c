@@ -13,9 +13,11 @@
 
 PER_PROCESS CUfunction _Atomic harmless_kernels[1 << HARMLESS_BITS];
 
+/* A launch takes a function or a library's kernel, and only the call that gave the handle says which. In a
+ * record, the bytes are the size of the stack, and the owner is the library, if there is one. */
 static PER_PROCESS struct {
     pthread_mutex_t lock;
-    struct map stack_sizes; /* of each kernel that has been loaded */
+    struct map looked_up, loaded;
     atomic_flag said;
 } kernels;
 
@@ -37,59 +39,94 @@ static CUresult judge_load(unsigned *found) {
     return cap_refuse(card);
 }
 
-/* A launch takes a function or a library's kernel. Asking for its stack size has the driver load it. */
+static uint64_t stack_of(CUfunction function) {
+    int size = 0;
+    DRIVER(cuFuncGetAttribute, &size, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function);
+    return (uint64_t)size;
+}
+
+/* Asking for a kernel's function has the driver load it. */
 static CUresult load(struct record *kernel) {
     CUfunction function;
-    int size = 0;
-    if (DRIVER(cuKernelGetFunction, &function, (CUkernel)kernel->key) != CUDA_SUCCESS)
-        function = (CUfunction)kernel->key;
-    DRIVER(cuFuncGetAttribute, &size, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function);
-    kernel->bytes = (uint64_t)size;
+    if (kernel->owner && DRIVER(cuKernelGetFunction, &function, (CUkernel)kernel->key) == CUDA_SUCCESS)
+        kernel->bytes = stack_of(function);
     CUresult result = judge_load(&(unsigned){0});
     if (result == CUDA_SUCCESS) {
         pthread_mutex_lock(&kernels.lock);
-        map_put(&kernels.stack_sizes, *kernel);
+        map_put(&kernels.loaded, *kernel);
         pthread_mutex_unlock(&kernels.lock);
     }
     return result;
 }
 
-/* Fills in the size of a kernel that is known. */
+/* Fills in what is known of the kernel, and tells whether it has been loaded. */
 static bool recall(struct record *kernel) {
     pthread_mutex_lock(&kernels.lock);
-    const struct record *known = map_find(&kernels.stack_sizes, kernel->key);
-    if (known && (kernel->bytes = known->bytes) <= USUAL_STACK)
+    const struct record *loaded = map_find(&kernels.loaded, kernel->key);
+    *kernel = *(loaded ?: map_find(&kernels.looked_up, kernel->key) ?: kernel);
+    if (loaded && kernel->bytes <= USUAL_STACK)
         *harmless_place((CUfunction)kernel->key) = (CUfunction)kernel->key;
     pthread_mutex_unlock(&kernels.lock);
-    return known;
+    return loaded;
 }
 
 /* With no kernel or no context, the driver has the right error for the launch. */
 CUresult kernel_prepare(CUfunction function, CUstream stream) {
     struct record kernel = {.key = (uintptr_t)function};
-    bool is_known = recall(&kernel);
+    bool is_loaded = recall(&kernel);
     CUcontext context;
-    if (!function || (is_known && kernel.bytes <= USUAL_STACK) ||
+    if (!function || (is_loaded && kernel.bytes <= USUAL_STACK) ||
         (stream ? DRIVER(cuStreamGetCtx, stream, &context) : DRIVER(cuCtxGetCurrent, &context)) ||
         DRIVER(cuCtxPushCurrent_v2, context) != CUDA_SUCCESS)
         return CUDA_SUCCESS;
     CUstreamCaptureMode mode = capture_relax();
-    CUresult result = (is_known ? CUDA_SUCCESS : load(&kernel)) ?: stacks_prepare(kernel.bytes);
+    CUresult result = (is_loaded ? CUDA_SUCCESS : load(&kernel)) ?: stacks_prepare(kernel.bytes);
     capture_restore(mode);
     DRIVER(cuCtxPopCurrent_v2, &context);
     return result;
 }
 
-void kernels_forget(void) {
+/* A program may look a kernel up before each launch, and the driver may give an old handle to a new one. */
+static CUresult note(struct record kernel) {
     pthread_mutex_lock(&kernels.lock);
-    map_sweep(&kernels.stack_sizes, NULL);
-    for (size_t index = 0; index < COUNT(harmless_kernels); index++)
-        harmless_kernels[index] = NULL;
+    const struct record *before = map_find(&kernels.looked_up, kernel.key);
+    if (!before || before->bytes != kernel.bytes || before->owner != kernel.owner) {
+        map_put(&kernels.looked_up, kernel);
+        map_take(&kernels.loaded, kernel.key, &(struct record){0});
+        *harmless_place((CUfunction)kernel.key) = NULL;
+    }
     pthread_mutex_unlock(&kernels.lock);
+    return CUDA_SUCCESS;
+}
+
+static CUresult note_function(CUfunction function) {
+    return note((struct record){.key = (uintptr_t)function, .bytes = stack_of(function)});
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    return DRIVER(cuModuleGetFunction, function, module, name) ?: note_function(*function);
+}
+
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
+    return DRIVER(cuKernelGetFunction, function, kernel) ?: note_function(*function);
+}
+
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
+    return DRIVER(cuLibraryGetKernel, kernel, library, name)
+               ?: note((struct record){.key = (uintptr_t)*kernel, .owner = library});
+}
+
+/* The next library may get the same handle. */
+CUresult cuLibraryUnload(CUlibrary library) {
+    pthread_mutex_lock(&kernels.lock);
+    if (library)
+        map_sweep(&kernels.looked_up, library);
+    pthread_mutex_unlock(&kernels.lock);
+    return DRIVER(cuLibraryUnload, library);
 }
 
 /* A module that the program loads by itself can be unloaded again. */
-static CUresult loaded(CUresult result, const CUmodule *module) {
+static CUresult judge_module(CUresult result, const CUmodule *module) {
     unsigned card;
     if (result == CUDA_SUCCESS && (result = judge_load(&card)) != CUDA_SUCCESS) {
         DRIVER(cuModuleUnload, *module);
@@ -99,32 +136,18 @@ static CUresult loaded(CUresult result, const CUmodule *module) {
 }
 
 CUresult cuModuleLoad(CUmodule *module, const char *path) {
-    return loaded(DRIVER(cuModuleLoad, module, path), module);
+    return judge_module(DRIVER(cuModuleLoad, module, path), module);
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    return loaded(DRIVER(cuModuleLoadData, module, image), module);
+    return judge_module(DRIVER(cuModuleLoadData, module, image), module);
 }
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options,
                             void **values) {
-    return loaded(DRIVER(cuModuleLoadDataEx, module, image, count, options, values), module);
+    return judge_module(DRIVER(cuModuleLoadDataEx, module, image, count, options, values), module);
 }
 
 CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
-    return loaded(DRIVER(cuModuleLoadFatBinary, module, image), module);
-}
-
-static CUresult unloaded(CUresult result) {
-    if (result == CUDA_SUCCESS)
-        kernels_forget();
-    return result;
-}
-
-CUresult cuModuleUnload(CUmodule module) {
-    return unloaded(DRIVER(cuModuleUnload, module));
-}
-
-CUresult cuLibraryUnload(CUlibrary library) {
-    return unloaded(DRIVER(cuLibraryUnload, library));
+    return judge_module(DRIVER(cuModuleLoadFatBinary, module, image), module);
 }

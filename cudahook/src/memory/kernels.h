@@ -23,6 +23,3 @@ static inline bool kernel_is_harmless(CUfunction function) {
 
 /* Books what a launch in this stream will take. */
 CUresult kernel_prepare(CUfunction function, CUstream stream);
-
-/* Follows a call that has unloaded kernels, whose handles the driver may give out again. */
-void kernels_forget(void);

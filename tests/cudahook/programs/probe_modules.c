@@ -47,9 +47,9 @@ COMMAND(library_unload) {
     return CU(cuLibraryUnload)((CUlibrary)in[0]);
 }
 
-/* Has the driver load a library's kernel in a call that the hook does not see. */
+/* Has the driver load a library's kernel, whose function is then the one that later commands launch. */
 COMMAND(kernel_load) {
-    return CU(cuKernelGetFunction)(&(CUfunction){0}, (CUkernel)kernel);
+    return CU(cuKernelGetFunction)(&kernel, (CUkernel)kernel);
 }
 
 /* Gives a graph that launches the kernel, and that was not captured. */

@@ -1,8 +1,10 @@
 /* Modules and libraries. PTX has the kernels that it names. Any other image loads too, with every name.
  *
  * A module's variables are put on the card when it is loaded. A library is a module that is loaded only when
- * one of its kernels is first used.
+ * one of its kernels is first used. Only launches are documented to take a kernel for a function, so
+ * any other call aborts on a handle of the wrong kind.
  */
+#include <assert.h>
 #include <stdio.h>
 
 #include "driver.h"
@@ -108,7 +110,8 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel handle) {
     CUfunction kernel = (CUfunction)handle;
-    CHECK(kernel->is_kernel ? function_load(kernel) : CUDA_ERROR_INVALID_HANDLE);
+    assert(kernel->is_kernel);
+    CHECK(function_load(kernel));
     CHECK(cuModuleGetFunction(function, kernel->module, kernel->name));
     (*function)->loaded = true;
     return CUDA_SUCCESS;
@@ -116,7 +119,8 @@ CUresult cuKernelGetFunction(CUfunction *function, CUkernel handle) {
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
     REQUIRE(attribute == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
-    CHECK(function->is_kernel ? CUDA_ERROR_INVALID_HANDLE : function_load(function));
+    assert(!function->is_kernel);
+    CHECK(function_load(function));
     *value = function->stack;
     return CUDA_SUCCESS;
 }
