@@ -3,11 +3,10 @@
 import ctypes
 import re
 import subprocess
-from importlib import resources
 
 import pytest
 
-from cardshare.verify import abi
+from cardshare.verify import abi, driver
 from tests.cudahook import nvidia, simulator
 
 HEADERS = "#include <stdio.h>\n#include <stddef.h>\n#include <cudaTypedefs.h>\n"
@@ -56,21 +55,16 @@ def test_each_parameter_and_what_it_points_to_has_nvidias_size(tmp_path):
 
 
 @pytest.mark.parametrize("card", ["sm_50", "sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
-def test_the_kernel_assembles_for_each_generation_of_card(tmp_path, card):
-    ptxas = nvidia.packaged("nvidia-cuda-nvcc-cu12", "ptxas")
-    source = resources.files("cardshare.verify") / "spin.ptx"
-    done = subprocess.run(
-        [
-            ptxas,
-            "--verbose",
-            "--warning-as-error",
-            f"--gpu-name={card}",
-            "-o",
-            tmp_path / "spin.cubin",
-            source,
-        ],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert f"entry function 'spin' for '{card}'" in done.stderr
+def test_the_kernels_assemble_for_each_generation_of_card(tmp_path, card):
+    def assembled(name, **sizes):
+        (tmp_path / "source.ptx").write_bytes(driver.ptx(name, **sizes))
+        ptxas = nvidia.packaged("nvidia-cuda-nvcc-cu12", "ptxas")
+        command = [ptxas, "--verbose", "--warning-as-error", f"--gpu-name={card}", "source.ptx"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert f"entry function '{name}' for '{card}'" in done.stderr
+        return done.stderr
+
+    assembled("spin")
+    sizes = assembled("deep", variables=1 << 31, stack=3000)
+    assert f"{1 << 31} bytes gmem" in sizes and "3000 bytes stack frame" in sizes

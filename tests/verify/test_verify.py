@@ -61,7 +61,13 @@ def test_the_hook_that_ships_passes(rig, run):
     assert done.exit_code == len(named(checks, "failed"))
     # A busy machine may leave a check of time undecided, but no other.
     assert set(named(checks, "skipped")) <= set(TIME_CHECKS)
-    assert checks.keys() >= {"context", *GRANT_CHECKS, *TIME_CHECKS, *(f"cap: {route}" for route in ROUTES)}
+    assert checks.keys() >= {
+        "context",
+        "module",
+        *GRANT_CHECKS,
+        *TIME_CHECKS,
+        *(f"cap: {route}" for route in ROUTES),
+    }
     (card,) = rig.machine.cards
     assert report["card"] == {"model": card.name, "uuid": card.uuid, "memoryMiB": card.memory_mib}
     assert report["messages"] == []

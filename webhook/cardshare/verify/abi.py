@@ -12,8 +12,11 @@ CUDA_ERROR_OUT_OF_MEMORY = 2
 CUDA_ERROR_STUB_LIBRARY = 34
 CUDA_ERROR_NO_DEVICE = 100
 CU_AD_FORMAT_FLOAT = 0x20
+CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39
+CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1
 CU_LIMIT_MALLOC_HEAP_SIZE = 2
+CU_LIMIT_STACK_SIZE = 0
 CU_MEM_ALLOCATION_TYPE_PINNED = 1
 CU_MEM_ATTACH_GLOBAL = 1
 CU_MEM_LOCATION_TYPE_DEVICE = 1
@@ -79,6 +82,7 @@ FUNCTIONS: dict[str, tuple[type, ...]] = {
     "cuGetProcAddress": (c_char_p, POINTER(c_void_p), c_int, c_uint64),
     "cuDeviceGetCount": (POINTER(c_int),),
     "cuDeviceGet": (POINTER(c_int), c_int),
+    "cuDeviceGetAttribute": (POINTER(c_int), c_int, c_int),
     "cuDeviceGetName": (c_char_p, c_int, c_int),
     "cuDeviceGetUuid_v2": (c_char_p, c_int),
     "cuDeviceTotalMem_v2": (POINTER(c_size_t), c_int),
@@ -119,6 +123,7 @@ FUNCTIONS: dict[str, tuple[type, ...]] = {
     "cuStreamEndCapture": (_HANDLE, POINTER(_HANDLE)),
     "cuStreamSynchronize": (_HANDLE,),
     "cuModuleLoadData": (POINTER(_HANDLE), c_char_p),
+    "cuModuleUnload": (_HANDLE,),
     "cuModuleGetFunction": (POINTER(_HANDLE), _HANDLE, c_char_p),
     "cuLaunchKernel": (_HANDLE, *[c_uint] * 7, _HANDLE, POINTER(c_void_p), POINTER(c_void_p)),
     "cuEventCreate": (POINTER(_HANDLE), c_uint),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from importlib import resources
+from string import Template
 from typing import Any
 
 from cardshare.verify import abi
@@ -95,15 +96,22 @@ class Cuda:
 
     def spin(self, stream: int | None, nanoseconds: int, *grids: int) -> None:
         """Launch a kernel that keeps the card busy for this long, once with each number of blocks."""
-        length = ctypes.c_uint64(nanoseconds)
-        parameters = (ctypes.c_void_p * 1)(ctypes.addressof(length))
+        self.launch(self._spin, stream, nanoseconds, *grids)
+
+    def launch(self, function: int, stream: int | None, parameter: int, *grids: int) -> None:
+        """Launch a kernel that has one parameter, once with each number of blocks."""
+        value = ctypes.c_uint64(parameter)
+        parameters = (ctypes.c_void_p * 1)(ctypes.addressof(value))
         for blocks in grids:
-            self.call("cuLaunchKernel", self._spin, blocks, 1, 1, 1, 1, 1, 0, stream, parameters, None)
+            self.call("cuLaunchKernel", function, blocks, 1, 1, 1, 1, 1, 0, stream, parameters, None)
+
+    def load(self, name: str, **sizes: int) -> int:
+        """Return the module of one of this package's PTX files."""
+        return self.get("cuModuleLoadData", ptx(name, **sizes))
 
     @cached_property
     def _spin(self) -> int:
-        ptx = (resources.files("cardshare.verify") / "spin.ptx").read_bytes()
-        return self.get("cuModuleGetFunction", self.get("cuModuleLoadData", ptx), b"spin")
+        return self.get("cuModuleGetFunction", self.load("spin"), b"spin")
 
     def _address(self, name: str) -> int:
         try:
@@ -138,6 +146,12 @@ class RuntimeCuda(Cuda):
         if not address.value:
             raise DriverError(f"the driver has no {name}")
         return address.value
+
+
+def ptx(name: str, **sizes: int) -> bytes:
+    """Return one of this package's PTX files, with the sizes filled in."""
+    text = (resources.files("cardshare.verify") / f"{name}.ptx").read_text()
+    return Template(text).substitute(sizes).encode()
 
 
 def version_text(version: int) -> str:

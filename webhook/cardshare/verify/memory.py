@@ -17,6 +17,8 @@ _LEAST_MIB = _ROOM_MIB - PIECE // MIB
 _MOST_MIB = _ROOM_MIB + 2 * PIECE // MIB
 """A route that has no cap stops here, so that it never fills the card."""
 _CONTEXT_TOLERANCE_MIB = 32
+_MODULES_CAP_MIB = 2048
+_MODULES = "loads 128 MiB, not 2048"
 _SIZES = {
     "cuDeviceTotalMem": ("device_total", _CAP_MIB),
     "cuMemGetInfo, total": ("total", _CAP_MIB),
@@ -26,7 +28,7 @@ _SIZES = {
 
 
 def plans(launcher: Launcher, bare: Process) -> Iterator[Plan]:
-    """Yield the checks of sizes, of each route and of a context. Each must run before the next is taken."""
+    """Yield the checks of sizes, routes, a context and a module. Each must run before the next is taken."""
     with ExitStack() as stack:
         pod = _CappedPod(launcher, bare, stack)
         for name, (method, mib) in _SIZES.items():
@@ -36,6 +38,7 @@ def plans(launcher: Launcher, bare: Process) -> Iterator[Plan]:
                 f"cap: {route}", f"{_LEAST_MIB} to {_ROOM_MIB} MiB, twice", partial(pod.check_cap, route)
             )
     yield Plan("context", "counts for its real size", partial(_check_context, launcher, bare))
+    yield Plan("module", _MODULES, partial(_check_modules, launcher, bare))
 
 
 class _CappedPod:
@@ -100,3 +103,16 @@ def _check_context(launcher: Launcher, bare: Process) -> Verdict:
     return verdict(
         counted > max(real - _CONTEXT_TOLERANCE_MIB, 0), f"takes {real} MiB, counts for {counted} MiB"
     )
+
+
+def _check_modules(launcher: Launcher, bare: Process) -> Verdict:
+    """Load __device__ variables that fit under the cap, and then as much as the whole cap."""
+    if bare.ask("listed") is None:
+        return "skipped", "NVML does not list the memory of each process, so the hook cannot measure a module"
+    if (free_mib := bare.ask("free") // MIB) < 2 * _MODULES_CAP_MIB:
+        return "skipped", f"the card has only {free_mib} MiB free"
+    # The hook explains its refusal on standard error, which the report would show as a warning.
+    with launcher.start(Limits(_MODULES_CAP_MIB, None), logged=False) as process:
+        small, large = (process.ask("load_variables", mib * MIB) for mib in (128, _MODULES_CAP_MIB))
+    seen = f"{'loads' if small else 'refuses'} 128 MiB, {'and' if large else 'not'} {_MODULES_CAP_MIB}"
+    return verdict(seen == _MODULES, seen)

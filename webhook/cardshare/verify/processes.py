@@ -96,7 +96,7 @@ class Launcher:
         self._log.touch()
 
     @contextmanager
-    def start(self, limits: Limits | None) -> Iterator[Process]:
+    def start(self, limits: Limits | None, *, logged: bool = True) -> Iterator[Process]:
         """Run the program until the block ends, as a pod of its own with these limits, or with no hook."""
         directory = Path(tempfile.mkdtemp(dir=self._folder)) if limits else None
         if directory and limits:
@@ -106,7 +106,7 @@ class Launcher:
         command = [sys.executable, "-P", "-m", "cardshare.verify.program"]
         pipe = subprocess.PIPE
         with (
-            self._log.open("ab") as log,
+            (self._log if logged else Path(os.devnull)).open("ab") as log,
             subprocess.Popen(
                 command, env=environment, stdin=pipe, stdout=pipe, stderr=log, text=True
             ) as child,

@@ -15,7 +15,7 @@ import pynvml
 
 from cardshare.hook import volume
 from cardshare.verify import abi
-from cardshare.verify.driver import DriverError, RuntimeCuda, version_text
+from cardshare.verify.driver import DriverError, RuntimeCuda, until_out_of_memory, version_text
 from cardshare.verify.routes import Allocator
 
 _BUSY_KERNEL_NS = 2_000_000
@@ -87,6 +87,14 @@ class Program:
     def give_back(self) -> None:
         while self._taken:
             self._cuda.call("cuMemFree_v2", self._taken.pop())
+
+    def load_variables(self, size: int) -> bool:
+        """Load a module that has this much in __device__ variables, and run it. False if memory runs out."""
+        with until_out_of_memory():
+            module = self._cuda.load("deep", variables=size, stack=8)
+            self._cuda.launch(self._cuda.get("cuModuleGetFunction", module, b"deep"), self._stream, 0, 1)
+            return True
+        return False
 
     def fill(self, route: str, most: int) -> int:
         return self._allocator.fill(route, most)

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 
 from cardshare.k8s.quantity import MIB
 from cardshare.verify import abi
@@ -13,6 +13,7 @@ PIECE = 64 * MIB
 _SIDE = 4096
 """A piece is a square of this many floats on each side."""
 _DEFAULT_HEAP = 8 * MIB
+_DEFAULT_STACK = 1024
 
 
 class Allocator:
@@ -104,6 +105,17 @@ class Allocator:
         self._cuda.call("cuGraphLaunch", executable, self._stream)
         self._later("cuMemFree_v2", address)
 
+    def stacks(self) -> None:
+        """Launch a kernel for which the driver must enlarge the stacks of all the card's threads."""
+        get = partial(self._cuda.get, "cuDeviceGetAttribute")
+        threads = get(abi.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, self._card.id)
+        threads *= get(abi.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, self._card.id)
+        if not self._taken:
+            self._later("cuCtxSetLimit", abi.CU_LIMIT_STACK_SIZE, _DEFAULT_STACK)
+        module = self._cuda.load("deep", variables=1, stack=_DEFAULT_STACK + (self._taken + PIECE) // threads)
+        self._later("cuModuleUnload", module)
+        self._cuda.launch(self._cuda.get("cuModuleGetFunction", module, b"deep"), self._stream, 0, 1)
+
     def heap(self) -> None:
         self._cuda.call("cuCtxSetLimit", abi.CU_LIMIT_MALLOC_HEAP_SIZE, self._taken + PIECE)
         if not self._taken:
@@ -123,6 +135,7 @@ ROUTES: dict[str, Callable[[Allocator], None]] = {
     "cuMemAllocFromPoolAsync": Allocator.own_pool,
     "cuGraphAddMemAllocNode": Allocator.graph_node,
     "a captured cuMemAllocAsync": Allocator.captured,
+    "a kernel's stacks": Allocator.stacks,
     # The heap comes last, because the hook goes on counting its default size once it has been set.
     "cuCtxSetLimit": Allocator.heap,
 }
