@@ -6,6 +6,7 @@ from cardshare.hook.grant import Terms
 from cardshare.k8s.quantity import MIB
 from tests.cudahook.rig import OUT_OF_MEMORY
 from tests.cudahook.simulator import SimulatedCard
+from tests.cudahook.stage import Program, play
 
 KIB = 1024
 CAP_MIB, CONTEXT_MIB = 4096, 512
@@ -113,6 +114,16 @@ def test_a_full_pod_can_still_load_a_little_code_and_then_allocates_no_more(pod_
     probe("launch", 1)
     probe("free", address)
     assert probe.code("alloc", 2 * MIB) == OUT_OF_MEMORY
+
+
+def test_a_slow_nvml_adds_little_to_the_loading_of_many_kernels(released_rig):
+    """On the virtual clock. Measuring each of these loads would take 40 seconds."""
+    released_rig.machine.set_cards([SimulatedCard(conditions=("listing=20",))])
+
+    def seconds(pod):
+        return play(released_rig, Program(pod, ["functions 1000 10"]))[0].replies[0][0] / 1e6
+
+    assert seconds(released_rig.pod(4096, None)) < seconds(None) + 0.7
 
 
 def test_new_kernels_still_run_after_a_shrink(pod_with):

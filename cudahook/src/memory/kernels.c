@@ -11,6 +11,11 @@
  * agent's backstop takes for an error of measurement, the program goes on and only its allocations fail. */
 #define TOLERATED (256 * MIB)
 
+/* Programs load hundreds of kernels, and NVML may be slow. So measuring them gets this much time, and then
+ * one part in RARELY. The loads in between are measured with a later one. */
+#define MEASURING (500 * MILLISECOND)
+#define RARELY 20
+
 PER_PROCESS CUfunction _Atomic harmless_kernels[1 << HARMLESS_BITS];
 
 /* A launch takes a function or a library's kernel, and only the call that gave the handle says which. In a
@@ -18,15 +23,24 @@ PER_PROCESS CUfunction _Atomic harmless_kernels[1 << HARMLESS_BITS];
 static PER_PROCESS struct {
     pthread_mutex_t lock;
     struct map looked_up, loaded;
+    _Atomic nanos measured_until; /* when the time spent on measuring will have been made up for */
     atomic_flag said;
 } kernels;
+
+static void measure(unsigned card) {
+    nanos began = clock_now(), until = kernels.measured_until;
+    if (until - began > RARELY * MEASURING)
+        return;
+    overhead_follow(card, 0);
+    kernels.measured_until = MAX(until, began) + RARELY * (clock_now() - began);
+}
 
 /* Measures the current context after something was loaded into it, and finds its card. */
 static CUresult judge_load(unsigned *found) {
     if (context_current(&(void *){0}, found) != CUDA_SUCCESS)
         return CUDA_SUCCESS;
     unsigned card = *found;
-    overhead_follow(card, 0);
+    measure(card);
     if (overhead_past_cap(card) <= TOLERATED)
         return CUDA_SUCCESS;
     caches_refresh(true);

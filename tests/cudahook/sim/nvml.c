@@ -157,6 +157,8 @@ static nvmlReturn_t list_processes(nvmlDevice_t device, bool graphics, unsigned 
     FIND(device, card);
     if (strstr(card.conditions, "nopids"))
         return NVML_ERROR_NOT_SUPPORTED;
+    if (trait(&card, "listing=", 0))
+        sleep_until(now() + trait(&card, "listing=", 0) * 1000000);
     struct holder holders[512];
     struct hardware *hardware = hardware_of(device, &card);
     unsigned room = *count, shift = strstr(card.conditions, "hostpids") ? 5000000 : 0;

@@ -7,6 +7,7 @@
  *   nolinks        NVML cannot tell how it is linked.
  *   hostpids       NVML lists processes by their numbers on the host, as older drivers do.
  *   nopids         NVML cannot list processes.
+ *   listing=MS     NVML takes this long to list them.
  *   notimes        NVML cannot tell how much of the card each process uses.
  */
 #pragma once
