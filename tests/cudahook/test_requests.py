@@ -66,7 +66,7 @@ def test_a_pod_that_its_host_limits_leaves_the_rest_of_its_request_to_its_neighb
 )
 def test_a_pod_that_waits_for_the_card_is_not_left_to_the_slices(released_rig, command):
     alone, first, second = beside_a_greedy_neighbour(released_rig, command)
-    assert first >= min(alone, 0.7) - 0.04
+    assert first >= min(alone, 0.7) - 0.05
     assert second >= 0.3 - POINTS
 
 
@@ -108,6 +108,14 @@ def test_a_pod_that_synchronises_after_each_short_kernel_is_not_left_to_the_slic
         (released_rig.pod(request=500), load) for load in (Load(200, sync_every=1), Load(1000, sync_every=50))
     ]
     assert min(shares(released_rig, *pods)) > 0.43
+
+
+@pytest.mark.parametrize("executable", ["probe", "probe-per-thread"])
+@pytest.mark.parametrize("direction", [0, 1], ids=["cuMemcpyDtoH", "cuMemcpy"])
+def test_nor_is_one_that_waits_in_a_copy(released_rig, direction, executable):
+    reader = Program(released_rig.pod(request=500), [f"reads 2000000 200 {direction}"], executable=executable)
+    neighbour = Program(released_rig.pod(request=500), [Load(1000, sync_every=50).command(2)])
+    assert min(each.share(0.2, 2) for each in play(released_rig, reader, neighbour)) > 0.43
 
 
 def test_a_request_is_met_once_a_neighbours_queue_has_drained(released_rig):

@@ -140,6 +140,13 @@ HOOK(cuDeviceTotalMem_v2, cuDeviceTotalMem, 3020, (size_t *, CUdevice))
 NVML(nvmlDeviceGetMemoryInfo, (nvmlDevice_t, nvmlMemory_t *))
 NVML(nvmlDeviceGetMemoryInfo_v2, (nvmlDevice_t, nvmlMemory_v2_t *))
 
+/* time/copies.c */
+HOOK(cuMemcpy, cuMemcpy, 4000, (CUdeviceptr, CUdeviceptr, size_t))
+ROW(CUDA, cuMemcpy_ptds, cuMemcpy, 7000, true, CUresult, (CUdeviceptr, CUdeviceptr, size_t))
+HOOK(cuMemcpyDtoH, cuMemcpyDtoH, 2000, (void *, unsigned, unsigned))
+HOOK(cuMemcpyDtoH_v2, cuMemcpyDtoH, 3020, (void *, CUdeviceptr, size_t))
+ROW(CUDA, cuMemcpyDtoH_v2_ptds, cuMemcpyDtoH, 7000, true, CUresult, (void *, CUdeviceptr, size_t))
+
 /* time/launch.c, time/stopwatch.c */
 STREAMED(cuLaunchKernel, 4000, 7000,
          (CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **, void **))

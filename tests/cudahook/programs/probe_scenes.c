@@ -125,6 +125,17 @@ COMMAND(polls) {
     return result;
 }
 
+/* The same, but it waits by copying the result to the host. With a 1 it leaves the direction to the driver.
+ */
+COMMAND(reads) {
+    CUresult result = CUDA_SUCCESS;
+    for (int64_t end = now() + in[0] * 1000; now() < end && !result;)
+        result = work(kernel, in[1] * 1000, 1, NULL)
+                     ?: in[2] ? CU(cuMemcpy)((CUdeviceptr)out, 0, 1)
+                              : CU(cuMemcpyDtoH)(out, 0, 1);
+    return result;
+}
+
 /* One of two ranks. Its numbers are the job, the steps, the kernels in a step, their length, and the
  * all-reduces in a step. With a sixth, each step is one graph. Gives the microseconds taken. */
 COMMAND(rank) {

@@ -189,6 +189,16 @@ CUresult cuStreamSynchronize(CUstream handle) {
 }
 TWIN(cuStreamSynchronize, (CUstream stream), PER_THREAD(stream))
 
+/* Memory is only numbers, so these copies only wait for the default stream. */
+#define COPY(name, to_type, stream)                                                                          \
+    CUresult name(to_type to, CUdeviceptr from, size_t bytes) {                                              \
+        return cuStreamSynchronize(stream);                                                                  \
+    }
+COPY(cuMemcpy, CUdeviceptr, NULL)
+COPY(cuMemcpy_ptds, CUdeviceptr, CU_STREAM_PER_THREAD)
+COPY(cuMemcpyDtoH_v2, void *, NULL)
+COPY(cuMemcpyDtoH_v2_ptds, void *, CU_STREAM_PER_THREAD)
+
 CUresult cuCtxSynchronize_v2(CUcontext context) {
     CHECK(context ? CUDA_SUCCESS : current_context(&context));
     CHECK(ruin_captures(true));
