@@ -97,7 +97,11 @@ class Books(BooksView):
     def node(self, name: str) -> NodeUsage | None:
         usage = self._usage.get(name)
         if usage is None and name in self.tables.nodes:
-            parts = (self._pods_on[name], self._others_on[name], self._holding(self.tables.holds.on(name)))
+            parts = (
+                self._pods_on.of(name),
+                self._others_on.of(name),
+                self._holding(self.tables.holds.on(name)),
+            )
             usage = self._usage[name] = self._add_up(self.tables.nodes[name], *parts)
         return usage
 
@@ -123,20 +127,22 @@ class Books(BooksView):
         return list(self.tables.nodes)
 
     def group(self, key: GroupKey) -> Group:
-        plans = (plan for name in index_keys(key) for plan in self._plans[name] if plan.ordinals_in(key.name))
+        plans = (
+            plan for name in index_keys(key) for plan in self._plans.of(name) if plan.ordinals_in(key.name)
+        )
         departed = self.tables.departed[key][0] if key in self.tables.departed else None
-        return Group.of(key, self._members[key], plans, departed)
+        return Group.of(key, self._members.of(key), plans, departed)
 
     def pods_on(self, node: str) -> list[Pod]:
-        return self._pods_on[node]
+        return self._pods_on.of(node)
 
     def pods_in(self, namespace: str) -> list[Pod]:
-        return self._pods_in[namespace]
+        return self._pods_in.of(namespace)
 
     def quota_used(self, quota: Quota) -> Spent:
         known = self._spent_in.setdefault(quota.namespace, {})
         if quota not in known:
-            known[quota] = spent_by(self._pods_in[quota.namespace], quota)
+            known[quota] = spent_by(self._pods_in.of(quota.namespace), quota)
         return known[quota]
 
     def held_before(self, group: Group) -> Resources:
@@ -144,7 +150,7 @@ class Books(BooksView):
         if namespace not in self._held_before:
             sums: dict[GroupKey | None, Resources] = {}
             total = Resources()
-            for older in sorted(map(self.group, self._groups_in[namespace]), key=lambda other: other.age):
+            for older in sorted(map(self.group, self._groups_in.of(namespace)), key=lambda other: other.age):
                 sums[older.key], total = total, total + self._missing(older)
             self._held_before[namespace] = sums | {None: total}
         before = self._held_before[namespace]
@@ -222,7 +228,7 @@ class Books(BooksView):
         quota = read_quota(obj)
         if quota is None:
             self.drop_quota(obj)
-        elif quota not in self.tables.quotas[quota.namespace]:
+        elif quota not in self.tables.quotas.of(quota.namespace):
             self.tables.quotas.put(quota.namespace, quota.name, quota)
             self._namespace_changed(quota.namespace, quota=True)
 
@@ -232,7 +238,7 @@ class Books(BooksView):
 
     def put_budget(self, obj: Json) -> None:
         budget = read_budget(obj)
-        if budget not in self.tables.budgets[budget.namespace]:
+        if budget not in self.tables.budgets.of(budget.namespace):
             self.tables.budgets.put(budget.namespace, budget.name, budget)
             self.tables.revision += 1
             self.budget_revision += 1
@@ -272,23 +278,24 @@ class Books(BooksView):
                 self._namespace_changed(key.namespace)
 
     def _set_pod(self, uid: str, pod: Pod | None) -> None:
+        tables = self.tables
         self._assumed.pop(uid, None)
-        old = self.tables.booked.get(uid) or self.tables.waiting.get(uid)
+        old = tables.booked.get(uid) or tables.waiting.get(uid)
         if old is pod or (old and pod and old == pod):
             return
-        self.tables.revision += 1
+        tables.revision += 1
         if old:
             self._count(old, -1)
             if old.allocation:
-                self._unbook(old, left=pod is None)
+                self._unbook(old, old.allocation.node, left=pod is None)
         if pod:
             self._count(pod, 1)
             if pod.allocation:
-                self._book(pod)
+                self._book(pod, pod.allocation.node)
         if pod and not pod.allocation:
-            self._set_asking(uid, pod, self.tables.waiting)
+            self._set_asking(uid, pod, tables.waiting)
         elif (pod and pod.wanted) or (old and (old.wanted or not old.allocation)):
-            self._set_asking(uid, pod.asking() if pod else None, self.tables.resizing)
+            self._set_asking(uid, pod.asking() if pod else None, tables.resizing)
 
     def _set_other_pod(self, uid: str, pod: OtherPod | Pod | None) -> None:
         old = self.tables.others.get(uid) or self.tables.waiting_whole.get(uid)
@@ -327,24 +334,24 @@ class Books(BooksView):
         if pod.report.loan_wanted:
             self._lenders.change(pod.node, change)
 
-    def _book(self, pod: Pod) -> None:
+    def _book(self, pod: Pod, node: str) -> None:
         self.tables.booked[pod.uid] = pod
         if pod.version:
             self._unsettled[pod.uid] = pod
-        self._pods_on.put(pod.node, pod.uid, pod)
+        self._pods_on.put(node, pod.uid, pod)
         self._pods_in.put(pod.namespace, pod.uid, pod)
         if key := pod.group:
             self._group_changed(key)
             self.tables.departed.pop(key, None)
             self._members.put(key, pod.uid, pod)
             self._groups_in.put(key.namespace, key, key)
-        self._invalidate(pod.node)
+        self._invalidate(node)
         self._namespace_changed(pod.namespace)
 
-    def _unbook(self, pod: Pod, *, left: bool) -> None:
+    def _unbook(self, pod: Pod, node: str, *, left: bool) -> None:
         del self.tables.booked[pod.uid]
         self._unsettled.pop(pod.uid, None)
-        self._pods_on.drop(pod.node, pod.uid)
+        self._pods_on.drop(node, pod.uid)
         self._pods_in.drop(pod.namespace, pod.uid)
         if key := pod.group:
             self._group_changed(key)
@@ -353,7 +360,7 @@ class Books(BooksView):
                 self.tables.departed[key] = (pod, self._clock() + GROUP_GRACE_SECONDS)
             elif key not in self._members:
                 self._groups_in.drop(key.namespace, key)
-        self._invalidate(pod.node)
+        self._invalidate(node)
         self._namespace_changed(pod.namespace)
 
     def _hold_changed(self, pod: Pod, hold: PodHold | None) -> None:
@@ -367,7 +374,9 @@ class Books(BooksView):
         if not home or home.node not in self.tables.nodes:
             return Resources()
         here = [
-            pod for pod in self._pods_on[home.node] if pod.allocation and pod.allocation.uuids == home.uuids
+            pod
+            for pod in self._pods_on.of(home.node)
+            if pod.allocation and pod.allocation.uuids == home.uuids
         ]
         cards = (card for card in self.tables.nodes[home.node].cards if card.uuid in home.uuids)
         return Resources.total(group.missing_on(card, here) for card in cards)
@@ -382,22 +391,22 @@ class Books(BooksView):
 
     def _node_changed(self, name: str) -> None:
         self._invalidate(name)
-        groups = [*filter(None, (pod.group for pod in self._pods_on[name])), *self.departed_from(name)]
+        groups = [*filter(None, (pod.group for pod in self._pods_on.of(name))), *self.departed_from(name)]
         for namespace in {key.namespace for key in groups}:
             self._namespace_changed(namespace)
 
     def _group_changed(self, key: GroupKey) -> None:
-        for pod in self._members[key] or self.tables.departed.get(key, ())[:1]:
+        for pod in self._members.of(key) or self.tables.departed.get(key, ())[:1]:
             self._invalidate(pod.node)
 
     def _plan_changed(self, plan: GroupPlan) -> None:
         """Find the plan's groups by its ordinals or among those that exist, whichever are fewer."""
         if ORDINAL not in plan.key.name:
             keys = [plan.key]
-        elif len(plan.ordinals) <= self._groups_in.count(plan.namespace):
+        elif len(plan.ordinals) <= len(self._groups_in.get(plan.namespace, ())):
             keys = [GroupKey(plan.namespace, plan.key.name.replace(ORDINAL, str(n))) for n in plan.ordinals]
         else:
-            keys = [key for key in self._groups_in[plan.namespace] if plan.ordinals_in(key.name)]
+            keys = [key for key in self._groups_in.of(plan.namespace) if plan.ordinals_in(key.name)]
         for key in keys:
             self._group_changed(key)
         self._namespace_changed(plan.namespace)
@@ -412,5 +421,5 @@ class Books(BooksView):
         summed = self._held_before.pop(namespace, None) is not None
         if namespace in self.tables.quotas:
             self.tables.revision += 1
-            for key in self._groups_in[namespace] if summed or quota else ():
+            for key in self._groups_in.of(namespace) if summed or quota else ():
                 self._group_changed(key)

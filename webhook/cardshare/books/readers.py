@@ -13,7 +13,18 @@ from cardshare.books.cards import (
 )
 from cardshare.books.faults import Fault, FaultKind
 from cardshare.books.quotas import scopes_of
-from cardshare.books.records import DISPLACED, EMPTY, BaseFields, Extra, Node, OtherPod, Pod, Role, named
+from cardshare.books.records import (
+    DISPLACED,
+    EMPTY,
+    BaseFields,
+    Extra,
+    Node,
+    OtherPod,
+    Pod,
+    Role,
+    Spec,
+    named,
+)
 from cardshare.books.reports import NO_REPORT, read_report
 from cardshare.k8s.eligibility import NodeConstraints, node_selection
 from cardshare.k8s.host import amounts_in, requests_of
@@ -31,6 +42,7 @@ from cardshare.k8s.pods import (
     controller_of,
     depends_on_other_nodes,
     host_ports,
+    may_preempt,
     prefers_nodes,
     required_terms,
     volume_claims,
@@ -71,17 +83,19 @@ def read_waiting(pod: Json, share: Share, *, whole: bool = False) -> Pod:
         _displaced(pod),
         version=metadata.get("resourceVersion", ""),
         unschedulable=any(not whole or f"Insufficient {NVIDIA_RESOURCE}" in text for text in refusals),
-        prefers_nodes=prefers_nodes(spec),
-        may_preempt=spec.get("preemptionPolicy") != "Never",
-        plain=not (depends_on_other_nodes(spec) or (claims and not whole)),
-        gates=tuple(str(gate["name"]) for gate in spec.get("schedulingGates") or ()),
-        selection=node_selection(spec),
+        spec=Spec(
+            may_preempt=may_preempt(spec),
+            states_limit=names.GPU_MEM_LIMIT in annotations_of(pod),
+            prefers_nodes=prefers_nodes(spec),
+            plain=not (depends_on_other_nodes(spec) or (claims and not whole)),
+            gates=tuple(str(gate["name"]) for gate in spec.get("schedulingGates") or ()),
+            selection=node_selection(spec),
+            claims=claims,
+            containers=annotations_of(pod).get(names.CONTAINERS, ""),
+        ),
         hold=None if whole else read_hold(pod),
         whole=whole,
         nominated=str(status_of(pod).get("nominatedNodeName") or "") if whole else "",
-        claims=claims,
-        containers=annotations_of(pod).get(names.CONTAINERS, ""),
-        states_limit=names.GPU_MEM_LIMIT in annotations_of(pod),
     )
 
 
@@ -104,8 +118,7 @@ def _read_bound(pod: Json, stated: Share) -> Pod:
         wanted=None if wanted == share else wanted,
         version=metadata["resourceVersion"],
         resize_pending=(str(pending.get("reason")), str(pending.get("message"))) if pending else None,
-        may_preempt=spec.get("preemptionPolicy") != "Never",
-        states_limit=names.GPU_MEM_LIMIT in annotations,
+        spec=Spec(may_preempt(spec), states_limit=names.GPU_MEM_LIMIT in annotations),
     )
 
 

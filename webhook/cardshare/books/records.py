@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cardshare.books.allocation import Allocation, CardRef, CardShare, PodHold
 from cardshare.books.cards import (
@@ -120,6 +120,22 @@ class OtherPod(BasePod):
     role: Role | None = None
 
 
+class Spec(NamedTuple):
+    """How a pod that asks for room may be given it. `selection` is the part of its spec that chooses nodes.
+
+    For a `plain` pod, the books know everything that can keep it off a node, apart from its `claims`.
+    """
+
+    may_preempt: bool = True
+    states_limit: bool = False
+    prefers_nodes: bool = False
+    plain: bool = True
+    gates: tuple[str, ...] = ()
+    selection: Json = EMPTY
+    claims: tuple[str, ...] = ()
+    containers: str = ""
+
+
 @immutable
 class Pod(BasePod):
     """A share pod that is booked, or a pod that asks for room: a share, more of one, or `whole` cards.
@@ -129,8 +145,7 @@ class Pod(BasePod):
     `displaced` are the UIDs of the controllers whose idle pods gave way to it.
 
     The fields from `version` (its resourceVersion) on are set only while it waits or is being resized, so
-    that a running pod's status updates change nothing. `selection` is the part of its spec that chooses
-    nodes. For a `plain` pod, the books know everything that can keep it off a node, apart from its `claims`.
+    that a running pod's status updates change nothing.
     """
 
     share: Share
@@ -144,17 +159,10 @@ class Pod(BasePod):
     version: str = ""
     resize_pending: tuple[str, str] | None = None
     unschedulable: bool = False
-    prefers_nodes: bool = False
-    may_preempt: bool = True
-    plain: bool = True
-    gates: tuple[str, ...] = ()
-    selection: Json = field(default_factory=lambda: EMPTY, hash=False)
+    spec: Spec = field(default=Spec(), hash=False)
     hold: PodHold | None = None
     whole: bool = False
     nominated: str = ""
-    claims: tuple[str, ...] = ()
-    containers: str = ""
-    states_limit: bool = False
 
     @property
     def stated(self) -> Share:
@@ -218,6 +226,9 @@ class Pod(BasePod):
         return Pod(
             *kept, share, self.controller, self.scopes, allocation, self.displaced, self.report, self.stated
         )
+
+    def with_spec(self, **changes: Any) -> "Pod":
+        return replace(self, spec=self.spec._replace(**changes))
 
     def asking(self) -> "Pod | None":
         """Return a record that asks for the `wanted` share on the pod's cards, and for nothing else."""

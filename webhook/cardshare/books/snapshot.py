@@ -1,6 +1,6 @@
 """The books as they would be with other pods. `why`, the forecast and preemption ask their questions here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cardshare.books.allocation import Allocation
 from cardshare.books.groups import Group, GroupPlan
@@ -12,17 +12,22 @@ from cardshare.books.view import BooksView, spent_by
 
 
 class Snapshot(BooksView):
-    """The books without some pods, and with `plan` in place of the StatefulSet of its name.
+    """The books without some pods, and with `plan` and `quotas` in place of those of their names.
 
     It copies nothing and never changes the books, so it is valid only until the books next change.
     """
 
     def __init__(
-        self, books: BooksView, without: Iterable[BasePod] = (), plan: GroupPlan | None = None
+        self,
+        books: BooksView,
+        without: Iterable[BasePod] = (),
+        plan: GroupPlan | None = None,
+        quotas: Sequence[Quota] = (),
     ) -> None:
         super().__init__(books.settings, books.tables, books.memo)
         self._books = books
         self._plan = plan
+        self._quotas = {(quota.namespace, quota.name): quota for quota in quotas}
         self._removed: dict[str, BasePod] = {}
         self._added: dict[str, list[Pod]] = {}
         self._joined: dict[GroupKey | None, list[Pod]] = {}
@@ -33,6 +38,9 @@ class Snapshot(BooksView):
         self._usage: dict[str, NodeUsage] = {}
         for pod in without:
             self.remove(pod)
+        # A group holds only as much room as its quota has.
+        for namespace in {quota.namespace for quota in quotas}:
+            self._touched.update(pod.node for pod in self.pods_in(namespace) if pod.group)
 
     def remove(self, pod: BasePod) -> None:
         """Take a pod of the books off its node."""
@@ -85,6 +93,9 @@ class Snapshot(BooksView):
     def pods_in(self, namespace: str) -> list[Pod]:
         added = (pod for pods in self._added.values() for pod in pods if pod.namespace == namespace)
         return [*self._staying(self._books.pods_in(namespace)), *added]
+
+    def quotas(self, namespace: str) -> list[Quota]:
+        return [self._quotas.get((namespace, real.name), real) for real in self._books.quotas(namespace)]
 
     def quota_used(self, quota: Quota) -> Spent:
         """Only the nodes that have changed are counted again."""

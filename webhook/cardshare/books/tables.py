@@ -1,7 +1,7 @@
 """The tables in which the books keep their records."""
 
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from cardshare.books.allocation import PodHold
 from cardshare.books.budgets import Budget
@@ -13,35 +13,20 @@ Key = TypeVar("Key", bound=Hashable)
 Record = TypeVar("Record")
 
 
-class Index(Generic[Key, Record]):
+class Index(dict[Key, dict[Hashable, Record]]):
     """Maps a key to records, each under its own ID. A key with no records takes no memory."""
 
-    def __init__(self) -> None:
-        self._by_key: dict[Key, dict[Hashable, Record]] = {}
-
-    def __getitem__(self, key: Key) -> list[Record]:
-        return list(self._by_key[key].values()) if key in self._by_key else []
-
-    def __contains__(self, key: Key) -> bool:
-        return key in self._by_key
-
-    def records(self) -> list[Record]:
-        return [record for records in self._by_key.values() for record in records.values()]
-
-    def count(self, key: Key) -> int:
-        return len(self._by_key.get(key, ()))
+    def of(self, key: Key) -> list[Record]:
+        return list(self[key].values()) if key in self else []
 
     def put(self, key: Key, uid: Hashable, record: Record) -> None:
-        if key in self._by_key:
-            self._by_key[key][uid] = record
-        else:
-            self._by_key[key] = {uid: record}
+        self.setdefault(key, {})[uid] = record
 
     def drop(self, key: Key, uid: Hashable) -> None:
-        if records := self._by_key.get(key):
+        if records := self.get(key):
             records.pop(uid, None)
             if not records:
-                del self._by_key[key]
+                del self[key]
 
 
 class Tally(dict[Key, int]):
@@ -62,7 +47,7 @@ class HoldTable:
 
     def on(self, node: str) -> list[str]:
         """Return the UIDs of the pods with a hold on the node."""
-        return self._on_node[node]
+        return self._on_node.of(node)
 
     def decide(self, pod: Pod, hold: PodHold | None) -> bool:
         """Note the hold that the pod is to have, and return whether that is a change."""
@@ -76,7 +61,7 @@ class HoldTable:
         if self.unwritten.get(pod.uid) == pod.hold:
             self.unwritten.pop(pod.uid, None)
         hold = self.unwritten.get(pod.uid, pod.hold)
-        if hold is None or pod.gates:
+        if hold is None or pod.spec.gates:
             return None
         self.in_force[pod.uid] = hold
         self._on_node.put(hold.allocation.node, pod.uid, pod.uid)

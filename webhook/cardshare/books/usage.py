@@ -188,8 +188,7 @@ def _card_usage(card: Card, host: Host, pods: list[Pod], groups: Sequence[GroupH
         if given.memory_limit_mib:
             headroom = max(headroom, given.headroom_mib)
         borrowed += pod.borrowed_on(card.uuid)
-    booked = Resources(memory_mib, time)
-    unbooked = Resources(card.memory_mib - card.untraced_mib, WHOLE_CARD) - booked
+    booked, unbooked = _split(card.memory_mib - card.untraced_mib, memory_mib, time)
     free, holds = unbooked - Resources(headroom) if headroom else unbooked, []
     if groups or host.waiting:
         # No hold gets more than is free and the order is fixed, so two cannot wait for each other's room.
@@ -203,6 +202,13 @@ def _card_usage(card: Card, host: Host, pods: list[Pod], groups: Sequence[GroupH
     return CardUsage(
         ref, card, host, fault, tuple(pods), booked, tuple(holds), free, unbooked, headroom, borrowed
     )
+
+
+@lru_cache(maxsize=1024)
+def _split(size_mib: int, booked_mib: int, booked_time: int) -> tuple[Resources, Resources]:
+    """Return what is booked of a card, and what is not. Like cards share the two objects."""
+    booked = Resources(booked_mib, booked_time)
+    return booked, Resources(size_mib, WHOLE_CARD) - booked
 
 
 def _as_busy(pod: Pod) -> Pod:

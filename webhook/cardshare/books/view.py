@@ -70,10 +70,10 @@ class BooksView(ABC):
 
     def quotas(self, namespace: str) -> list[Quota]:
         """Return the namespace's quotas on GPU memory or time."""
-        return self.tables.quotas[namespace]
+        return self.tables.quotas.of(namespace)
 
     def budgets(self, namespace: str) -> list[Budget]:
-        return self.tables.budgets[namespace]
+        return self.tables.budgets.of(namespace)
 
     def departed_from(self, node: str) -> list[GroupKey]:
         """Return the empty groups that still keep their cards on the node."""

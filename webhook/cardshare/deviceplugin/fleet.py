@@ -118,7 +118,7 @@ class Fleet:
         useless = [
             offered
             for name, offered in sorted(self.nodes.items())
-            if not offered.constraints.barred(demand.pod.selection)
+            if not offered.constraints.barred(demand.pod.spec.selection)
             and not offered.constraints.unselected(template["template"]["spec"])
             and not any(kind in kinds for kind in offered.kinds)
             and not is_useful(name, offered)

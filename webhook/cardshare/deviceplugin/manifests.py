@@ -117,8 +117,8 @@ def _for_share(pod: Json, share: Pod) -> Json:
     """Name the share on the pod, and keep the pod to the nodes that the share selects."""
     spec = pod["spec"]
     pod["metadata"]["annotations"] = {FOR_SHARE: share.full_name}
-    spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **share.selection.get("nodeSelector", {})}
-    spec["tolerations"] = list(share.selection.get("tolerations", ()))
+    spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **share.spec.selection.get("nodeSelector", {})}
+    spec["tolerations"] = list(share.spec.selection.get("tolerations", ()))
     _require(spec, _own_affinity(share).get(REQUIRED, {}).get("nodeSelectorTerms") or [])
     return pod
 
@@ -138,7 +138,7 @@ def _class_name(priority: int) -> str:
 
 
 def _own_affinity(share: Pod) -> Json:
-    affinity: Json = share.selection.get("affinity", {}).get("nodeAffinity", {})
+    affinity: Json = share.spec.selection.get("affinity", {}).get("nodeAffinity", {})
     return affinity
 
 

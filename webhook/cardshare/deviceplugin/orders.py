@@ -101,7 +101,7 @@ class Orders:
     def key(self, demand: Demand) -> Hashable:
         """Return a value that is equal for shares that can use the same cards."""
         pod = demand.pod
-        return (demand.shape, pod.priority, pod.host, orjson.dumps(pod.selection), self._passed(pod))
+        return (demand.shape, pod.priority, pod.host, orjson.dumps(pod.spec.selection), self._passed(pod))
 
     def is_refused(self, pod: Pod, name: str) -> bool:
         """Return whether a node is promised to another pod, or the scheduler keeps the share off it."""
@@ -160,7 +160,7 @@ class Orders:
 
     def _order_future_cards(self, demand: Demand) -> Order | None:
         """Put the share on an imagined node, which only shares that select the same nodes may join."""
-        pod, selection = demand.pod, orjson.dumps(demand.pod.selection)
+        pod, selection = demand.pod, orjson.dumps(demand.pod.spec.selection)
         names, total = self._imagined.setdefault(selection, []), sum(map(len, self._imagined.values()))
         if total >= MOST_WAITING_ORDERS or demand.shape in self._hopeless:
             return None
@@ -201,4 +201,4 @@ def with_reservations(share: Pod, cards: int, settings: Settings) -> HostResourc
 
 
 def _may_use(pod: Pod, usage: NodeUsage, needed: HostResources) -> bool:
-    return usage.host.free.covers(needed) and not usage.node.constraints.barred(pod.selection)
+    return usage.host.free.covers(needed) and not usage.node.constraints.barred(pod.spec.selection)

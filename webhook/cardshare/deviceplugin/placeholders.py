@@ -165,7 +165,7 @@ class Placeholders:
     ) -> tuple[dict[str, tuple[Order, Json]], dict[str, str]]:
         """Return the placeholders that should exist, and the node of each hold that is served, by share."""
         books = self._books
-        shares = [pod for pod in books.waiting.values() if pod.unschedulable and not pod.gates]
+        shares = [pod for pod in books.waiting.values() if pod.unschedulable and not pod.spec.gates]
         if not shares:
             return {}, {}
         self._fleet.learn(books)

@@ -10,7 +10,7 @@ from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import CardUsage, NodeUsage
 from cardshare.books.view import BooksView
 from cardshare.explain.likeness import like_cards
-from cardshare.explain.quotas import lifted, with_quotas
+from cardshare.explain.quotas import lifted
 from cardshare.k8s.objects import quote, some_names
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import Rejection, main_rejection
@@ -77,7 +77,7 @@ def main_cause(demand: Demand, nodes: Sequence[NodeUsage]) -> str:
     """Return in brief why a pod fits none of the nodes that are open to it: its quota, the cards, or both."""
     found = _main_causes(demand, nodes)
     if over := next((cause for cause in found if cause.reason == QUOTA), None):
-        unlimited = with_quotas(Snapshot(demand.books), [lifted(left.quota) for left in demand.quotas])
+        unlimited = Snapshot(demand.books, quotas=[lifted(left.quota) for left in demand.quotas])
         demand, nodes = Demand(unlimited, demand.pod), list(unlimited.nodes(n.node.name for n in nodes))
         if any(fits_node(demand, node) for node in nodes):
             return f"it {over.phrase}"
@@ -109,7 +109,7 @@ def cause_among(demand: Demand, nodes: Sequence[NodeUsage]) -> str:
     """
     if demand.resizes:
         return main_cause(demand, [usage for usage in nodes if usage.node.name == demand.pod.node])
-    bars = [usage.node.constraints.barred(demand.pod.selection) for usage in nodes]
+    bars = [usage.node.constraints.barred(demand.pod.spec.selection) for usage in nodes]
     allowed = [usage for usage, bar in zip(nodes, bars, strict=True) if not bar]
     if nodes and not allowed:
         return f"every node with shared cards {' or '.join(sorted(set(filter(None, bars))))}"

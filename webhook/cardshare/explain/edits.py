@@ -59,7 +59,7 @@ def changed_annotations(pod: Pod, new: Share) -> dict[str, str | None]:
     """Return the annotations to set, with None for one to remove."""
     before, after = _annotations(pod.share), _annotations(new)
     # A limit that equals gpu_mem is no part of the share, but would become headroom if it stayed.
-    if pod.states_limit and before[names.GPU_MEM] != after[names.GPU_MEM]:
+    if pod.spec.states_limit and before[names.GPU_MEM] != after[names.GPU_MEM]:
         before[names.GPU_MEM_LIMIT] = format_memory_limit(pod.share)
     return {key: value for key, value in after.items() if value != before[key]}
 

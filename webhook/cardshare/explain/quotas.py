@@ -1,13 +1,10 @@
-"""Quotas as cardshare counts them and as the API server does, and snapshots with other quotas."""
+"""Quotas as cardshare counts them and as the API server does."""
 
-from collections.abc import Iterable, Sequence
-from copy import copy
+from collections.abc import Iterable
 from dataclasses import replace
 
 from cardshare.books.quotas import UNLIMITED, Quota, Spent
 from cardshare.books.records import Pod, requested_by
-from cardshare.books.snapshot import Snapshot
-from cardshare.books.tables import Index
 from cardshare.books.view import BooksView, spent_by
 from cardshare.explain.reports import QuotaAmounts, QuotaEntry, QuotaUser
 from cardshare.k8s.objects import Json
@@ -24,33 +21,6 @@ def excess(used: Spent, wanted: Spent, quota: Quota) -> Spent:
 def lifted(quota: Quota) -> Quota:
     """Return the quota with no limit, so that it still counts and never refuses."""
     return replace(quota, hard=Spent(UNLIMITED, UNLIMITED, UNLIMITED))
-
-
-class _Overlay(Index[str, Quota]):
-    """The quotas of the books, but for those that are put here."""
-
-    def __init__(self, real: Index[str, Quota]) -> None:
-        super().__init__()
-        self._real = real
-
-    def __getitem__(self, namespace: str) -> list[Quota]:
-        own = super().__getitem__(namespace)
-        return list({quota.name: quota for quota in (*self._real[namespace], *own)}.values())
-
-
-def with_quotas(snapshot: Snapshot, quotas: Sequence[Quota]) -> Snapshot:
-    """Put these quotas, of one namespace, in the place of those of their names. The books keep their own."""
-    if not quotas:
-        return snapshot
-    namespace = quotas[0].namespace
-    snapshot.tables = copy(snapshot.tables)
-    snapshot.tables.quotas = _Overlay(snapshot.tables.quotas)
-    for quota in quotas:
-        snapshot.tables.quotas.put(namespace, quota.name, quota)
-    # A group holds only as much room as its quota has.
-    for usage in list(snapshot.nodes({pod.node for pod in snapshot.pods_in(namespace) if pod.group})):
-        snapshot.put_node(usage.node)
-    return snapshot
 
 
 def existing(books: BooksView, namespace: str) -> list[Pod]:

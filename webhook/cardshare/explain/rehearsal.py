@@ -12,7 +12,7 @@ from cardshare.books.records import BasePod, OtherPod, Pod
 from cardshare.books.resources import Resources
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import CardUsage
-from cardshare.explain.quotas import excess, existing, lifted, requested, with_quotas
+from cardshare.explain.quotas import excess, existing, lifted, requested
 from cardshare.explain.trial import Trial
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.planner import plan
@@ -54,7 +54,11 @@ class Rehearsal:
         self.quotas = [left.quota for left in self.demand.quotas]
         self.is_new = is_new
         waiting = (*books.waiting.values(), *books.waiting_whole.values())
-        ahead = (each for each in waiting if each.priority > pod.priority and each.plain and not each.gates)
+        ahead = (
+            each
+            for each in waiting
+            if each.priority > pod.priority and each.spec.plain and not each.spec.gates
+        )
         self.ahead = sorted(ahead, key=lambda each: each.queue_order)
         self.present_plan = plan(books, pod)
 
@@ -85,7 +89,7 @@ class Rehearsal:
             replicas = replace(demand.plan, share=remedy.share._replace(group=demand.plan.share.group))
         members = demand.group.members if demand.group and remedy.moves else ()
         bound = (pod for pod in (*remedy.ends, *members) if self.books.bound_pod(pod.uid))
-        trial = Trial(with_quotas(Snapshot(self.books, bound, replicas), remedy.quotas), node=node)
+        trial = Trial(Snapshot(self.books, bound, replicas, remedy.quotas), node=node)
         for whole in remedy.ends:
             if isinstance(whole, OtherPod) and whole.gpus and (usage := trial.snapshot.node(whole.node)):
                 freed = [uuid for uuid, it in (usage.node.tenures or {}).items() if it.pod == whole.full_name]
@@ -99,7 +103,7 @@ class Rehearsal:
 
     def pod_with(self, remedy: Remedy) -> Pod:
         pod = replace(self.pod, share=remedy.share) if remedy.share else self.pod
-        return replace(pod, selection=_ANY_NODE) if remedy.bar else pod
+        return pod.with_spec(selection=_ANY_NODE) if remedy.bar else pod
 
     def lacking(self, remedy: Remedy) -> dict[Quota, Spent]:
         """Return by how much each quota is too small for a remedy that has run, and for the whole group."""
@@ -142,7 +146,7 @@ class Rehearsal:
             replicas = self.demand.group.plan_for(pod.name) if self.demand.group else None
             share = replicas.share._replace(group=pod.share.group) if replicas else pod.stated
             fresh = replace(pod, uid=f"after {pod.uid}", allocation=None, first_share=None, wanted=None)
-            successors.append(replace(fresh, share=share, selection=self.pod.selection))
+            successors.append(replace(fresh, share=share).with_spec(selection=self.pod.spec.selection))
         return successors
 
     def _rest_of_the_group(self, demand: Demand, remedy: Remedy, cards: Sequence[CardUsage]) -> Spent:

@@ -17,7 +17,6 @@ from cardshare.explain.quotas import (
     existing,
     lifted,
     requested,
-    with_quotas,
 )
 from cardshare.explain.rehearsal import Rehearsal, Remedy
 from cardshare.scheduling.demand import Demand
@@ -69,7 +68,7 @@ class Adviser:
     def _binding_quotas(self) -> list[Quota]:
         if not self._unlimited.quotas:
             return []
-        demand = Demand(with_quotas(Snapshot(self._books), self._unlimited.quotas), self._pod)
+        demand = Demand(Snapshot(self._books, quotas=self._unlimited.quotas), self._pod)
         suitable = [[card] for card, _ in like_cards(demand, self._nodes) if could_fit(demand, card)]
 
         def binds(quota: Quota) -> bool:

@@ -235,7 +235,7 @@ def _waiting(books: Books, nodes: list[NodeUsage], namespace: str | None) -> lis
             cause = gate_cause(pod) or preemption_cause(books, pod)
             if not cause:
                 demand = Demand(books, pod)
-                alike = (demand.shape, pod.whole, pod.priority, orjson.dumps(pod.selection))
+                alike = (demand.shape, pod.whole, pod.priority, orjson.dumps(pod.spec.selection))
                 if alike not in known:
                     known[alike] = _card_cause(demand, nodes)
                 cause = known[alike]
@@ -245,7 +245,7 @@ def _waiting(books: Books, nodes: list[NodeUsage], namespace: str | None) -> lis
 
 def _card_cause(demand: Demand, nodes: list[NodeUsage]) -> str | None:
     """Return why the pod fits none of the nodes that it may use, or None if it fits one."""
-    selection = demand.pod.selection
+    selection = demand.pod.spec.selection
     if fitting := [n for n in nodes if has_room(demand, n) and not n.node.constraints.barred(selection)]:
         return RESERVING if needs_reservation(demand, fitting) else None
     return cause_among(demand, nodes)

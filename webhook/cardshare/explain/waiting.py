@@ -24,9 +24,9 @@ _RESTRAINTS = {
 
 def gate_cause(pod: Pod) -> str | None:
     """Return why the scheduler does not yet try the pod, or None if it does."""
-    if any(gate.startswith(_QUEUE_GATES) for gate in pod.gates):
+    if any(gate.startswith(_QUEUE_GATES) for gate in pod.spec.gates):
         return queue_cause(pod.labels.get(QUEUE_LABEL))
-    return f"it waits behind the scheduling gate {quote(pod.gates[0])}" if pod.gates else None
+    return f"it waits behind the scheduling gate {quote(pod.spec.gates[0])}" if pod.spec.gates else None
 
 
 def queue_cause(queue: str | None) -> str:

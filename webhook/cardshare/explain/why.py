@@ -112,12 +112,12 @@ def _nodes_by_bar(books: Books, pod: Pod) -> tuple[list[NodeUsage], dict[str, li
     """Return the nodes that the pod may use, and the others by what bars them. A bound pod has one."""
     if pod.allocation:
         return list(books.nodes([pod.node])), {}
-    tolerations = {"tolerations": pod.selection.get("tolerations")}
+    tolerations = {"tolerations": pod.spec.selection.get("tolerations")}
     by_bar: dict[str, list[NodeUsage]] = {}
     for usage in sorted(books.nodes(), key=lambda usage: usage.node.name):
         if usage.cards:
             bars = (
-                usage.node.constraints.unselected(pod.selection),
+                usage.node.constraints.unselected(pod.spec.selection),
                 usage.node.constraints.barred(tolerations),
             )
             by_bar.setdefault(" and ".join(filter(None, bars)), []).append(usage)
@@ -138,7 +138,7 @@ def _preempting(books: Books, pod: Pod, found: Plan | None) -> Preempting | None
     """Return the plan that is under way, or else the one that the extender's planner would make."""
     if hold := books.holds.get(pod.uid):
         allocation, victims = hold.allocation, books.victims_of(pod.uid)
-    elif not pod.gates and found and (found.to_evict or found.to_release):
+    elif not pod.spec.gates and found and (found.to_evict or found.to_release):
         allocation, victims = found.allocation, list(found.victims)
     else:
         return None

@@ -13,7 +13,7 @@ from cardshare.books.readers import read_waiting
 from cardshare.books.records import Pod
 from cardshare.explain.quotas import existing
 from cardshare.k8s.objects import Json, annotations_of, labels_of, status_of
-from cardshare.k8s.pods import Controller
+from cardshare.k8s.pods import Controller, may_preempt
 from cardshare.k8s.selectors import selects
 from cardshare.share.model import Share
 from cardshare.share.sharepods import pod_spec_for
@@ -50,7 +50,7 @@ class Workload:
         spec = template.get("spec") or {}
         priority = classes.get(spec.get("priorityClassName") or "", Priority())
         if spec.get("priority") is not None:
-            priority = Priority(spec["priority"], spec.get("preemptionPolicy") != "Never")
+            priority = Priority(spec["priority"], may_preempt(spec))
         plan = None
         if obj["kind"] == kinds.STATEFUL_SET:
             metadata = {"uid": "", "name": "", **obj["metadata"], "namespace": namespace}
@@ -105,7 +105,7 @@ class Workload:
         metadata = {"uid": "", "name": "", "namespace": self.namespace, "labels": labels_of(self.template)}
         metadata["annotations"] = annotations_of(self.template)
         pod = read_waiting({"metadata": metadata, "spec": spec}, self.share)
-        return replace(pod, may_preempt=self.priority.may_preempt, gates=(), extra=())
+        return replace(pod, extra=()).with_spec(may_preempt=self.priority.may_preempt, gates=())
 
 
 def _owns(obj: Json, pod: Pod) -> bool:

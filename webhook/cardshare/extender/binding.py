@@ -17,7 +17,7 @@ from cardshare.share.live import device_annotations
 
 async def bind(kube: Kube, pod: Pod, allocation: Allocation, settings: Settings) -> None:
     """Give the pod its node and its cards in one write, which fails with 409 if the pod has changed."""
-    annotations = device_annotations(allocation.uuids, pod.containers, settings)
+    annotations = device_annotations(allocation.uuids, pod.spec.containers, settings)
     annotations[names.ALLOCATION] = encode_allocation(allocation)
     if pod.hold:
         # A Binding cannot remove an annotation.

@@ -4,6 +4,7 @@ import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from itertools import chain
 from typing import Literal, get_args
 
 from prometheus_client import Counter, Histogram
@@ -106,7 +107,7 @@ def _quota_gauges(books: BooksView) -> Iterator[Metric]:
     labels = ["namespace", "quota", "resource"]
     hard = GaugeMetricFamily("cardshare_quota_hard", "A ResourceQuota's limit, in its units.", labels=labels)
     used = GaugeMetricFamily("cardshare_quota_used", "What cardshare counts against it.", labels=labels)
-    for quota in books.tables.quotas.records():
+    for quota in chain.from_iterable(map(books.quotas, books.tables.quotas)):
         for resource, most, amount in zip(RESOURCES, quota.hard, books.quota_used(quota), strict=True):
             if most != UNLIMITED:
                 hard.add_metric([quota.namespace, quota.name, resource], most)

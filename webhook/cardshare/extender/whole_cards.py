@@ -44,7 +44,7 @@ class NodeFinder:
     async def _volumes(self, pod: Pod) -> list[Json] | None:
         """Return each bound volume's node affinity as part of a pod's spec, or None if a claim is missing."""
         found = []
-        for name in pod.claims:
+        for name in pod.spec.claims:
             claim = await self._kube.find(f"/api/v1/namespaces/{pod.namespace}/persistentvolumeclaims/{name}")
             if claim is None:
                 return None

@@ -58,6 +58,11 @@ def prefers_nodes(spec: Json) -> bool:
     return soft or bool(spec.get("topologySpreadConstraints"))
 
 
+def may_preempt(spec: Json) -> bool:
+    """Return whether a pod's spec, or a PriorityClass, lets the pod evict others."""
+    return spec.get("preemptionPolicy") != "Never"
+
+
 def hard_spreads(spec: Json) -> list[Json]:
     """Return the topology spread constraints that can keep the pod off a node."""
     constraints = spec.get("topologySpreadConstraints") or ()

@@ -134,7 +134,7 @@ class Needs:
             other
             for other in (*layout.pods, *usage.host.ahead_of(pod))
             if clash(pod, other, labels, in_doubt=other.uid in proposed)
-            or (other.uid in proposed and not (pod.plain or pod.whole))
+            or (other.uid in proposed and not (pod.spec.plain or pod.whole))
         ]
 
     def on_host(self, usage: NodeUsage, layout: Layout, reservations: int) -> list[int]:

@@ -138,9 +138,9 @@ def why_not_evicting(books: BooksView, pod: Pod, victims: Iterable[BasePod]) -> 
         return None
     if not books.settings.preemption:
         return Restraint.SETTING_OFF
-    if not pod.may_preempt:
+    if not pod.spec.may_preempt:
         return Restraint.POLICY_NEVER
-    if pod.whole and "resourceClaims" in pod.selection:
+    if pod.whole and "resourceClaims" in pod.spec.selection:
         return Restraint.UNSURE
     return Restraint.BUDGET if protected(running, books.budgets) else None
 
@@ -170,7 +170,7 @@ def _who_may_go(
     """
     priority, own_group, controller = pod.priority, pod.group, pod.controller
     reservations = books.settings.reservation_priority
-    evicts_idle = books.settings.preemption and pod.may_preempt
+    evicts_idle = books.settings.preemption and pod.spec.may_preempt
     evicts_idle &= not (controller and books.gave_way(controller.uid))
 
     def may_go(other: BasePod) -> bool:
@@ -206,7 +206,7 @@ def _usable_nodes(demand: Demand, names: Iterable[str] | None) -> dict[str, Node
     if home:
         names = [home.node] if names is None or home.node in names else []
     nodes = demand.books.nodes(names)
-    return {u.node.name: u for u in nodes if pod.node or not u.node.constraints.barred(pod.selection)}
+    return {u.node.name: u for u in nodes if pod.node or not u.node.constraints.barred(pod.spec.selection)}
 
 
 def _is_good_enough(best: Plan, least: Cost, searched: int) -> bool:

@@ -114,7 +114,7 @@ class Requests:
         The scheduler takes no pod of equal priority for a victim, so it leaves out a node on which idle pods
         have the CPU.
         """
-        return node in self._idle_nodes and pod.plain and not (pod.repels or pod.whole)
+        return node in self._idle_nodes and pod.spec.plain and not (pod.repels or pod.whole)
 
     def key(self, request: Request) -> Hashable:
         """Return a value that is equal for requests that get the same plans."""
@@ -126,8 +126,16 @@ class Requests:
             return size
         # No verdict of the scheduler stands in for what else tells the pods apart.
         gave_way = pod.controller and self._books.gave_way(pod.controller.uid)
-        own = (pod.whole, pod.plain, pod.nominated, pod.may_preempt, pod.controller, gave_way, pod.ports)
-        return (size, own, repr((pod.selection, pod.repels, pod.labels)))
+        own = (
+            pod.whole,
+            pod.spec.plain,
+            pod.nominated,
+            pod.spec.may_preempt,
+            pod.controller,
+            gave_way,
+            pod.ports,
+        )
+        return (size, own, repr((pod.spec.selection, pod.repels, pod.labels)))
 
     def _put(self, request: Request) -> Request:
         self._by_uid[request.pod.uid] = request
@@ -138,4 +146,4 @@ class Requests:
 
 def needs_look_up(pod: Pod) -> bool:
     """Return whether the books alone cannot tell which nodes a whole-card pod may use."""
-    return bool(pod.claims) or not pod.plain or repels_beyond_its_node(pod)
+    return bool(pod.spec.claims) or not pod.spec.plain or repels_beyond_its_node(pod)

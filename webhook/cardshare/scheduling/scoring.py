@@ -67,7 +67,7 @@ def fitting_nodes(books: BooksView, demand: Demand, names: Iterable[str]) -> lis
     """
     if demand.anchor:
         names = [name for name in names if name == demand.anchor.node]
-    if books.settings.spread or demand.pod.prefers_nodes:
+    if books.settings.spread or demand.pod.spec.prefers_nodes:
         return _preferred(demand, names)
     offer = _Offer.of(books, names)
     if not (demand.starts_group or demand.share.affinity or any(map(_has_holds, offer.counts))):

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import time
-from dataclasses import replace
 
 from cardshare.explain.forecast import Forecast, OutOfTime, resize_warnings
 from cardshare.explain.quotas import existing
 from cardshare.explain.workload import Priority, Workload
 from cardshare.k8s import api
 from cardshare.k8s.objects import Json, quote
+from cardshare.k8s.pods import may_preempt
 from cardshare.kube.backoff import Backoff
 from cardshare.kube.books import LiveBooks
 from cardshare.kube.client import Kube, KubeError
@@ -120,8 +120,7 @@ class LiveView:
         pod = self.live.books.booked.get(old["metadata"]["uid"])
         if pod is None or not self.live.synced:
             return [_BEHIND]
-        may_preempt = old["spec"].get("preemptionPolicy") != "Never"
-        return resize_warnings(self.live.books, replace(pod, may_preempt=may_preempt), share)
+        return resize_warnings(self.live.books, pod.with_spec(may_preempt=may_preempt(old["spec"])), share)
 
     def forecast(self, obj: Json, share: Share, namespace: str, old: Json | None = None) -> list[str]:
         """Return the warnings. Silence means that everything fits, so having no forecast is a warning too."""
@@ -146,4 +145,4 @@ class LiveView:
 
 def _read_priority_class(obj: Json) -> tuple[Priority, bool]:
     """Return what the class gives a pod, and whether it is the default."""
-    return Priority(int(obj["value"]), obj.get("preemptionPolicy") != "Never"), bool(obj.get("globalDefault"))
+    return Priority(int(obj["value"]), may_preempt(obj)), bool(obj.get("globalDefault"))
