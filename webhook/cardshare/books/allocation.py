@@ -161,23 +161,16 @@ def read_hold(pod: Json) -> PodHold | None:
     return _decode(text) if text else None
 
 
-def read_allocation(pod: Json, stated: Share) -> tuple[Allocation, Share]:
-    """Return a bound pod's allocation, and the share that is in force.
-
-    Until a pod is resized, its resources, which cannot change, state every amount but a percentage's. The
-    `cards` annotation stands in if the allocation is missing, and also if the two disagree, because the
-    containers were given those cards.
-    """
-    annotations = annotations_of(pod)
-    listed, text = annotations.get(names.CARDS, ""), annotations.get(names.ALLOCATION)
-    return _allocation(pod["spec"]["nodeName"], listed, text, stated, names.RESIZE in annotations)
-
-
 @lru_cache(maxsize=1024)
-def _allocation(
+def allocation_from(
     node: str, listed: str, text: str | None, stated: Share, resized: bool
 ) -> tuple[Allocation, Share]:
-    """A pod is read again at each update of its status, and several of those follow its binding closely."""
+    """Return a bound pod's allocation and the share in force, given its `cards` and allocation annotations.
+
+    Until a pod is resized, its resources, which cannot change, state every amount but a percentage's. The
+    `listed` cards stand in if the allocation is missing, and also if the two disagree, because the
+    containers were given those cards. The cache serves the status updates that follow a binding closely.
+    """
     uuids = listed_cards(listed)
     hold = _decode(text) if text and (resized or stated.fraction or not uuids) else None
     stored = {card.uuid: card for card in hold.allocation.cards} if hold else {}

@@ -230,11 +230,15 @@ class Books(BooksView):
             self.drop_quota(obj)
         elif quota not in self.tables.quotas.of(quota.namespace):
             self.tables.quotas.put(quota.namespace, quota.name, quota)
-            self._namespace_changed(quota.namespace, quota=True)
+            self._namespace_changed(quota.namespace)
+            self._groups_changed(quota.namespace)
 
     def drop_quota(self, obj: Json) -> None:
-        self._namespace_changed(obj["metadata"]["namespace"], quota=True)
-        self.tables.quotas.drop(obj["metadata"]["namespace"], obj["metadata"]["name"])
+        namespace = obj["metadata"]["namespace"]
+        if namespace in self.tables.quotas:
+            self._namespace_changed(namespace)
+            self._groups_changed(namespace)
+            self.tables.quotas.drop(namespace, obj["metadata"]["name"])
 
     def put_budget(self, obj: Json) -> None:
         budget = read_budget(obj)
@@ -287,7 +291,7 @@ class Books(BooksView):
         if old:
             self._count(old, -1)
             if old.allocation:
-                self._unbook(old, old.allocation.node, left=pod is None)
+                self._unbook(old, old.allocation.node, pod)
         if pod:
             self._count(pod, 1)
             if pod.allocation:
@@ -340,7 +344,8 @@ class Books(BooksView):
             self._unsettled[pod.uid] = pod
         self._pods_on.put(node, pod.uid, pod)
         self._pods_in.put(pod.namespace, pod.uid, pod)
-        if key := pod.group:
+        if pod.share.group:
+            key = GroupKey(pod.namespace, pod.share.group)
             self._group_changed(key)
             self.tables.departed.pop(key, None)
             self._members.put(key, pod.uid, pod)
@@ -348,15 +353,17 @@ class Books(BooksView):
         self._invalidate(node)
         self._namespace_changed(pod.namespace)
 
-    def _unbook(self, pod: Pod, node: str, *, left: bool) -> None:
+    def _unbook(self, pod: Pod, node: str, successor: Pod | None) -> None:
         del self.tables.booked[pod.uid]
-        self._unsettled.pop(pod.uid, None)
+        if pod.version:
+            del self._unsettled[pod.uid]
         self._pods_on.drop(node, pod.uid)
         self._pods_in.drop(pod.namespace, pod.uid)
-        if key := pod.group:
+        if pod.share.group:
+            key = GroupKey(pod.namespace, pod.share.group)
             self._group_changed(key)
             self._members.drop(key, pod.uid)
-            if key not in self._members and left and self._clock and self.group(key).plans:
+            if key not in self._members and not successor and self._clock and self.group(key).plans:
                 self.tables.departed[key] = (pod, self._clock() + GROUP_GRACE_SECONDS)
             elif key not in self._members:
                 self._groups_in.drop(key.namespace, key)
@@ -411,15 +418,18 @@ class Books(BooksView):
             self._group_changed(key)
         self._namespace_changed(plan.namespace)
 
-    def _namespace_changed(self, namespace: str, *, quota: bool = False) -> None:
+    def _namespace_changed(self, namespace: str) -> None:
         """Under a quota, whatever the namespace books changes how much each of its groups may hold.
 
         Summing a node with such a group calls `held_before`. If nothing has called that since the last
         change, the groups' nodes are invalid already.
         """
-        self._spent_in.pop(namespace, None)
-        summed = self._held_before.pop(namespace, None) is not None
         if namespace in self.tables.quotas:
             self.tables.revision += 1
-            for key in self._groups_in.of(namespace) if summed or quota else ():
-                self._group_changed(key)
+            self._spent_in.pop(namespace, None)
+            if self._held_before.pop(namespace, None):
+                self._groups_changed(namespace)
+
+    def _groups_changed(self, namespace: str) -> None:
+        for key in self._groups_in.of(namespace):
+            self._group_changed(key)

@@ -100,16 +100,11 @@ def tightest(quotas: Sequence[QuotaLeft]) -> Resources:
     return reduce(Resources.within, (Resources(left.memory_mib, left.time) for _, left in quotas))
 
 
-def scopes_of(spec: Json) -> Scopes:
+def scopes_of(spec: Json, best_effort: bool) -> Scopes:
     """Return the quota scopes of a pod with this spec."""
-    requests = False
-    for owner in (spec, *(spec.get("initContainers") or ()), *(spec.get("containers") or ())):
-        for amounts in (owner.get("resources") or {}).values():
-            if amounts and ("cpu" in amounts or "memory" in amounts):
-                requests = True
     return _scopes(
         spec.get("activeDeadlineSeconds") is not None,
-        requests,
+        best_effort,
         "affinity" in spec and _crosses_namespaces(spec["affinity"] or {}),
         spec.get("priorityClassName"),
     )
@@ -126,10 +121,10 @@ def _crosses_namespaces(affinity: Json) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _scopes(deadline: bool, requests: bool, cross_namespace: bool, priority_class: str | None) -> Scopes:
+def _scopes(deadline: bool, best_effort: bool, cross_namespace: bool, priority_class: str | None) -> Scopes:
     return (
         ("Terminating" if deadline else "NotTerminating", ""),
-        ("NotBestEffort" if requests else "BestEffort", ""),
+        ("BestEffort" if best_effort else "NotBestEffort", ""),
         *([("CrossNamespacePodAffinity", "")] if cross_namespace else []),
         *([("PriorityClass", priority_class)] if priority_class else []),
     )

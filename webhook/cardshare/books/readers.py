@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 from sys import intern
 
-from cardshare.books.allocation import Allocation, read_allocation, read_hold
+from cardshare.books.allocation import Allocation, allocation_from, read_hold
 from cardshare.books.cards import (
     Card,
     InventoryError,
@@ -27,7 +27,7 @@ from cardshare.books.records import (
 )
 from cardshare.books.reports import NO_REPORT, read_report
 from cardshare.k8s.eligibility import NodeConstraints, node_selection
-from cardshare.k8s.host import amounts_in, requests_of
+from cardshare.k8s.host import Amounts, amounts_in, requests_of
 from cardshare.k8s.objects import (
     Json,
     annotations_of,
@@ -72,13 +72,13 @@ def read_pod(pod: Json) -> Pod | None:
 
 def read_waiting(pod: Json, share: Share, *, whole: bool = False) -> Pod:
     """Return the record of a pod that has no node, and asks for this share."""
-    metadata, spec, claims = pod["metadata"], pod["spec"], volume_claims(pod)
+    metadata, spec, claims, requests = pod["metadata"], pod["spec"], volume_claims(pod), requests_of(pod)
     refusals = (c.get("message") or "" for c in conditions_of(pod) if c.get("reason") == "Unschedulable")
     return Pod(
-        *_base(pod)[0],
+        *_base(pod, requests),
         share,
         controller_of(metadata),
-        scopes_of(spec),
+        scopes_of(spec, requests.best_effort),
         None,
         _displaced(pod),
         version=metadata.get("resourceVersion", ""),
@@ -100,15 +100,18 @@ def read_waiting(pod: Json, share: Share, *, whole: bool = False) -> Pod:
 
 
 def _read_bound(pod: Json, stated: Share) -> Pod:
-    metadata, spec = pod["metadata"], pod["spec"]
-    allocation, share = read_allocation(pod, stated)
-    annotations, base = metadata.get("annotations") or EMPTY, _base(pod)[0]
+    metadata, spec, requests = pod["metadata"], pod["spec"], requests_of(pod)
+    annotations = metadata.get("annotations") or EMPTY
+    listed, stored = annotations.get(names.CARDS, ""), annotations.get(names.ALLOCATION)
+    resized = names.RESIZE in annotations
+    allocation, share = allocation_from(spec["nodeName"], listed, stored, stated, resized)
     displaced = _displaced(pod) if DISPLACED in annotations else ()
     report = read_report(pod) if names.REPORT in annotations else NO_REPORT
-    known = (controller_of(metadata), scopes_of(spec), allocation, displaced, report)
-    if names.RESIZE not in annotations:
-        return Pod(*base, share, *known)
-    record, wanted = Pod(*base, share, *known, stated), wanted_share(pod)
+    controller, scopes = controller_of(metadata), scopes_of(spec, requests.best_effort)
+    record = Pod(*_base(pod, requests), share, controller, scopes, allocation, displaced, report)
+    if not resized:
+        return record
+    record, wanted = replace(record, first_share=stated), wanted_share(pod)
     pending = condition_of(pod, names.RESIZE_PENDING)
     in_force = report.revision == allocation.revision and not any(c.is_shrinking for c in allocation.cards)
     if record.terminating or (wanted == share and in_force and not pending):
@@ -137,9 +140,10 @@ def read_other_pod(pod: Json, agents_namespace: str = "") -> OtherPod | Pod | No
     spec = pod["spec"]
     if is_finished(pod) or booked_share(pod):
         return None
-    (base, gpus), role = _base(pod), _role(pod, agents_namespace)
+    requests, role = requests_of(pod), _role(pod, agents_namespace)
+    gpus = dict(requests.other).get(NVIDIA_RESOURCE, 0)
     if spec.get("nodeName"):
-        return OtherPod(*base, intern(spec["nodeName"]), gpus, role)
+        return OtherPod(*_base(pod, requests), intern(spec["nodeName"]), gpus, role)
     held_back = spec.get("schedulingGates") or is_terminating(pod)
     if not gpus or role or held_back or spec.get("schedulerName", _DEFAULT_SCHEDULER) != _DEFAULT_SCHEDULER:
         return None
@@ -157,7 +161,7 @@ def read_node(node: Json) -> Node | None:
         fault = _allocatable_fault(allocatable, cards)
     except InventoryError as error:
         cards, fault = (), Fault(FaultKind.OTHER, f"the annotation {INVENTORY} is damaged: {error}")
-    host, extra = amounts_in(allocatable)
+    host, extra, _ = amounts_in(allocatable)
     return Node(
         name=node["metadata"]["name"],
         cards=cards,
@@ -172,10 +176,10 @@ def read_node(node: Json) -> Node | None:
     )
 
 
-def _base(pod: Json) -> tuple[BaseFields, int]:
-    """Return the first fields of the pod's record, and the number of whole cards that it requests."""
-    metadata, spec, (host, other) = pod["metadata"], pod["spec"], requests_of(pod)
-    labels, (extra, gpus) = metadata.get("labels"), _apart_from_cards(other)
+def _base(pod: Json, requests: Amounts) -> BaseFields:
+    """Return the first fields of the pod's record."""
+    metadata, spec = pod["metadata"], pod["spec"]
+    labels = metadata.get("labels")
     return (
         metadata["uid"],
         intern(metadata["namespace"]),
@@ -183,18 +187,17 @@ def _base(pod: Json) -> tuple[BaseFields, int]:
         intern(str(metadata.get("creationTimestamp") or "")),
         int(spec.get("priority") or 0),
         {intern(key): str(value) for key, value in labels.items()} if labels else EMPTY,
-        host,
+        requests.host,
         str(metadata.get("deletionTimestamp") or ""),
-        required_terms(spec, "podAntiAffinity"),
+        required_terms(spec, "podAntiAffinity") if "affinity" in spec else (),
         host_ports(spec),
-        extra,
-    ), gpus
+        _apart_from_cards(requests.other),
+    )
 
 
 @lru_cache(maxsize=1024)
-def _apart_from_cards(requests: Extra) -> tuple[Extra, int]:
-    extra = tuple(pair for pair in requests if pair[0] not in (*names.RESOURCES, NVIDIA_RESOURCE))
-    return extra, dict(requests).get(NVIDIA_RESOURCE, 0)
+def _apart_from_cards(requests: Extra) -> Extra:
+    return tuple(pair for pair in requests if pair[0] not in (*names.RESOURCES, NVIDIA_RESOURCE))
 
 
 def _displaced(pod: Json) -> tuple[str, ...]:

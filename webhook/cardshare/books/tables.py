@@ -20,7 +20,10 @@ class Index(dict[Key, dict[Hashable, Record]]):
         return list(self[key].values()) if key in self else []
 
     def put(self, key: Key, uid: Hashable, record: Record) -> None:
-        self.setdefault(key, {})[uid] = record
+        if key in self:
+            self[key][uid] = record
+        else:
+            self[key] = {uid: record}
 
     def drop(self, key: Key, uid: Hashable) -> None:
         if records := self.get(key):

@@ -219,7 +219,8 @@ def _largest_by_model(
     books: Books, offers: list[tuple[Resources, CardUsage]], namespace: str | None
 ) -> list[ModelFit]:
     """The quotas counted are those of a pod that has no PriorityClass, and asks for nothing else."""
-    quotas = (quota_entry(books, q) for q in books.quotas(namespace or "") if q.applies_to(scopes_of({})))
+    scopes = scopes_of({}, best_effort=True)
+    quotas = (quota_entry(books, q) for q in books.quotas(namespace or "") if q.applies_to(scopes))
     left = min((quota["memoryMiB"]["left"] for quota in quotas if quota["memoryMiB"]), default=None)
     ascending = sorted(offers, key=lambda offer: (offer[0].memory_mib, offer[0].time))
     largest = {card.card.model: room if room.memory_mib else Resources() for room, card in ascending}

@@ -4,10 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache, reduce
+from itertools import chain
 from operator import or_
 from typing import NamedTuple
 
 from cardshare.k8s.objects import Json, conditions_of
+from cardshare.k8s.pods import lasting_containers
 from cardshare.k8s.quantity import parse_quantity
 
 # A ResourceList as it is written, and the lists of one container, of which the largest amounts count.
@@ -40,10 +42,11 @@ NO_HOST_RESOURCES = HostResources()
 
 
 class Amounts(NamedTuple):
-    """CPU and memory, and every other resource by name."""
+    """CPU and memory, and every other resource by name. A `best_effort` pod names neither of the two."""
 
     host: HostResources
     other: tuple[tuple[str, int], ...]
+    best_effort: bool = False
 
 
 def amounts_in(resource_list: Json) -> Amounts:
@@ -55,7 +58,9 @@ def requests_of(pod: Json) -> Amounts:
     """Return a pod's effective requests."""
     spec = pod["spec"]
     running = _running(pod) if "status" in pod else {}
-    apps = [running.get(each["name"]) or (_requested(each),) for each in spec.get("containers") or ()]
+    apps = []
+    for each in spec.get("containers") or ():
+        apps.append(running.get(each["name"]) or (_requested(each),))
     if "initContainers" not in spec and "resources" not in spec and "overhead" not in spec:
         return _add_up(tuple(apps))
     inits = tuple(
@@ -63,7 +68,7 @@ def requests_of(pod: Json) -> Amounts:
         for each in spec.get("initContainers") or ()
     )
     of_pod = _written((spec.get("resources") or {}).get("requests"))
-    return _add_up(tuple(apps), inits, of_pod, _written(spec.get("overhead")))
+    return _add_up(tuple(apps), inits, of_pod, _requested(spec), _written(spec.get("overhead")))
 
 
 def _running(pod: Json) -> dict[str, _Candidates]:
@@ -79,14 +84,13 @@ def _running(pod: Json) -> dict[str, _Candidates]:
         return {}
     pending = (c.get("reason") for c in conditions_of(pod) if c.get("type") == "PodResizePending")
     infeasible = "Infeasible" in pending
-    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always"]
     return {
         each["name"]: (
             () if infeasible else _requested(each),
             _written(state["resources"].get("requests")),
             _written(state.get("allocatedResources")),
         )
-        for each in (*spec["containers"], *sidecars)
+        for each in lasting_containers(spec)
         if (state := running.get(each["name"]))
     }
 
@@ -95,7 +99,8 @@ def _requested(container: Json) -> _Written:
     """A limit stands in for a missing request, as it will once the API server has made a template's pod."""
     if not (resources := container.get("resources")):
         return ()
-    return tuple(((resources.get("limits") or {}) | (resources.get("requests") or {})).items())
+    limits, requests = resources.get("limits") or {}, resources.get("requests")
+    return tuple((limits | requests if requests else limits).items())
 
 
 def _written(resource_list: Json | None) -> _Written:
@@ -107,6 +112,7 @@ def _add_up(
     apps: tuple[_Candidates, ...],
     inits: tuple[tuple[_Candidates, bool], ...] = (),
     of_pod: _Written = (),
+    named_by_pod: _Written = (),
     overhead: _Written = (),
 ) -> Amounts:
     """Sidecars run beside whatever starts after them. A request of the whole pod replaces its containers'."""
@@ -116,7 +122,9 @@ def _add_up(
         peak |= together
         running = together if sidecar else running
     total = sum(map(_largest, apps), running) | peak
-    return _amounts(Counter({**total, **_parsed(of_pod)}) + _parsed(overhead))
+    amounts = _amounts(Counter({**total, **_parsed(of_pod)}) + _parsed(overhead))
+    named = dict(chain(named_by_pod, *chain(*apps, *(candidates for candidates, _ in inits))))
+    return amounts._replace(best_effort="cpu" not in named and "memory" not in named)
 
 
 def _largest(candidates: Iterable[_Written]) -> Counter[str]:

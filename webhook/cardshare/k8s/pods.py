@@ -29,14 +29,19 @@ def controller_of(metadata: Json) -> Controller | None:
 def host_ports(spec: Json) -> tuple[tuple[str, str, int], ...]:
     """Return the protocol, address and number of each host port of the containers that keep running."""
     found = []
-    for section in ("initContainers", "containers"):
-        for container in spec.get(section) or ():
-            lasting = section == "containers" or container.get("restartPolicy") == "Always"
-            for port in container.get("ports") or ():
-                if lasting and port.get("hostPort"):
-                    address = str(port.get("hostIP") or "0.0.0.0")
-                    found.append((str(port.get("protocol") or "TCP"), address, int(port["hostPort"])))
+    for container in lasting_containers(spec):
+        for port in container.get("ports") or ():
+            if port.get("hostPort"):
+                address = str(port.get("hostIP") or "0.0.0.0")
+                found.append((str(port.get("protocol") or "TCP"), address, int(port["hostPort"])))
     return tuple(found)
+
+
+def lasting_containers(spec: Json) -> list[Json]:
+    """Return the sidecars and the app containers."""
+    apps: list[Json] = spec.get("containers") or []
+    inits = spec.get("initContainers")
+    return [each for each in inits if each.get("restartPolicy") == "Always"] + apps if inits else apps
 
 
 def required_terms(spec: Json, kind: str) -> tuple[Json, ...]:

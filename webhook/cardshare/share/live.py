@@ -17,6 +17,7 @@ from cardshare.share.request import read_request
 _LONGEST_NAME = 253
 # The fields that a pod's resources do not state.
 _KEYS = tuple(key for key in FIELDS if key not in (names.GPU_MEM, names.GPU_REQUEST, names.GPU_COUNT))
+_ANY_KEY = frozenset(_KEYS)
 
 
 def booked_share(pod: Json) -> Share | None:
@@ -25,19 +26,19 @@ def booked_share(pod: Json) -> Share | None:
     Its memory and its request come from the pod's resources, which cannot change, so neither a changed
     setting nor a damaged annotation alters them. Nor does a resize: see `wanted_share`.
     """
-    memory_mib = fraction = request = 0
+    written = []
     for container in (pod.get("spec") or {}).get("containers") or ():
         limits = (container.get("resources") or {}).get("limits") or {}
         if names.MEMORY_RESOURCE in limits or names.FRACTION_RESOURCE in limits:
-            memory_mib += _amount(str(limits.get(names.MEMORY_RESOURCE, "")))
-            fraction += _amount(str(limits.get(names.FRACTION_RESOURCE, "")))
-            request += _amount(str(limits.get(names.COMPUTE_RESOURCE, "")))
-    if not memory_mib and not fraction:
+            memory, fraction = limits.get(names.MEMORY_RESOURCE), limits.get(names.FRACTION_RESOURCE)
+            written.append((str(memory), str(fraction), str(limits.get(names.COMPUTE_RESOURCE))))
+    if not written:
         return None
-
     annotations = annotations_of(pod)
-    count = _count(pod) if names.GPU_COUNT in annotations else 1
-    share = _share(memory_mib, fraction, request, count, *map(annotations.get, _KEYS))
+    share = _share(_count(pod) if names.GPU_COUNT in annotations else 1, *written)
+    if share is None or _ANY_KEY.isdisjoint(annotations):
+        return share
+    share = _with_values(share, *map(annotations.get, _KEYS))
     return share.for_ordinal(ordinal_of(pod)) if share.group else share
 
 
@@ -91,15 +92,20 @@ def device_annotations(uuids: Sequence[str], containers: str, settings: Settings
 
 
 @lru_cache(maxsize=1024)
-def _amount(text: str) -> int:
-    return whole_quantity(text) or 0
+def _share(count: int, *written: tuple[str, str, str]) -> Share | None:
+    """Return the share that the containers' memory, fraction and time add up to. Replicas get one object."""
+    memory_mib, fraction, request = (
+        sum(whole_quantity(text) or 0 for text in texts) for texts in zip(*written, strict=True)
+    )
+    if not memory_mib and not fraction:
+        return None
+    fraction = 0 if memory_mib else min(-(-fraction // count), WHOLE_CARD)
+    return Share(-(-memory_mib // count), request, count=count, fraction=fraction, paced=count == 1)
 
 
 @lru_cache(maxsize=1024)
-def _share(memory_mib: int, fraction: int, request: int, count: int, *values: str | None) -> Share:
-    """Return the share that these amounts and the values of `_KEYS` describe. Replicas get one object."""
-    fraction = 0 if memory_mib else min(-(-fraction // count), WHOLE_CARD)
-    share = Share(-(-memory_mib // count), request, count=count, fraction=fraction, paced=count == 1)
+def _with_values(share: Share, *values: str | None) -> Share:
+    """Return the share with these values of `_KEYS`."""
     for key, text in zip(_KEYS, values, strict=True):
         if text is not None:
             try:
