@@ -130,7 +130,7 @@ class Activity:
 
     def _bookings(self, cards: dict[str, Card]) -> Iterator[tuple[str, str, str, CardShare, bool]]:
         for pod in self._view.shares.values():
-            for share in pod.allocation.cards if pod.allocation else ():
+            for share in pod.cards:
                 yield pod.uid, pod.namespace, pod.name, share, False
         for uuid, obj in self._view.whole_card_pods().items():
             if uuid in cards:

@@ -107,7 +107,7 @@ class AgentMetrics(Collector):
     def _pod_rows(self, models: dict[str, str]) -> Iterator[Row]:
         tracks = self._activity.tracks
         for pod in self._view.shares.values():
-            for share in pod.allocation.cards if pod.allocation else ():
+            for share in pod.cards:
                 values = (
                     _booked(share)
                     | self._governed(pod.uid, share)

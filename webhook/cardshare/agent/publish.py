@@ -29,7 +29,7 @@ def booked_by_card(pods: Iterable[Json]) -> defaultdict[str, Resources]:
 def _booked(pods: Iterable[Pod]) -> defaultdict[str, Resources]:
     booked: defaultdict[str, Resources] = defaultdict(Resources)
     for pod in pods:
-        for card in pod.allocation.cards if pod.allocation else ():
+        for card in pod.cards:
             booked[card.uuid] += Resources(card.memory_mib, card.request)
     return booked
 

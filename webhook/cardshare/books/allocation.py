@@ -4,7 +4,6 @@ from functools import lru_cache
 from sys import intern
 from typing import Annotated, Literal, NamedTuple
 
-import orjson
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from cardshare.books.cards import Card, CardMiB, CardUuid
@@ -136,23 +135,11 @@ class _Stored(BaseModel):
     victims: tuple[str, ...] = Field((), fail_fast=True)
 
 
-_CARD_KEYS = [(field.alias or name, field.default) for name, field in _StoredCard.model_fields.items()]
-
-
 def encode_allocation(allocation: Allocation, victims: tuple[str, ...] = ()) -> str:
     """Return the value of the allocation annotation or, with a hold's victims, of the hold annotation."""
-    cards = [
-        {key: value for (key, default), value in zip(_CARD_KEYS, card, strict=True) if value != default}
-        for card in allocation.cards
-    ]
-    optional = {
-        "revision": allocation.revision,
-        "fractionMilli": allocation.fraction,
-        "limitFractionMilli": allocation.fraction_limit,
-        "victims": victims,
-    }
-    stored = {"version": 1, "node": allocation.node, "cards": cards}
-    return orjson.dumps(stored | {key: value for key, value in optional.items() if value}).decode()
+    cards = [_StoredCard.model_construct(**card._asdict()) for card in allocation.cards]
+    stored = _Stored.model_construct(version=1, victims=victims, **{**allocation._asdict(), "cards": cards})
+    return stored.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
 def read_hold(pod: Json) -> PodHold | None:

@@ -81,6 +81,11 @@ class BasePod:
         return bool(self.deleted)
 
     @property
+    def idle_since(self) -> str:
+        """Return the time of its last GPU work if it is a share past its `idle_after`, or else nothing."""
+        return ""
+
+    @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -171,13 +176,17 @@ class Pod(BasePod):
 
     @property
     def idle_since(self) -> str:
-        """Return the time of its last GPU work if it is past its `idle_after`, and otherwise nothing."""
         return self.report.idle_since
 
     @property
     def node(self) -> str:
         """Return the name of its node, which is empty while it waits."""
         return self.allocation.node if self.allocation else ""
+
+    @property
+    def cards(self) -> tuple[CardShare, ...]:
+        """Return what it has booked of each card, which is nothing while it waits."""
+        return self.allocation.cards if self.allocation else ()
 
     @property
     def group(self) -> GroupKey | None:
@@ -191,8 +200,7 @@ class Pod(BasePod):
     @property
     def total(self) -> Resources:
         """Return what the pod has booked on all its cards together."""
-        cards = self.allocation.cards if self.allocation else ()
-        if not cards or not (self.share.fraction or self.first_share):
+        if not (cards := self.cards) or not (self.share.fraction or self.first_share):
             return Resources(self.share.memory_mib * self.share.count, self.share.request * self.share.count)
         return Resources(sum(card.memory_mib for card in cards), sum(card.request for card in cards))
 

@@ -61,6 +61,13 @@ class Snapshot(BooksView):
         self._touched.add(node.name)
         self._usage.pop(node.name, None)
 
+    def open_free_cards(self, nodes: Iterable[NodeUsage]) -> list[str]:
+        """Count the nodes' free cards as reserved, and return the nodes that have any."""
+        found = [usage.node for usage in nodes if usage.node.tenures and usage.node.obtainable()]
+        for node in found:
+            self.put_node(node.opened())
+        return [node.name for node in found]
+
     def node(self, name: str) -> NodeUsage | None:
         real = self._books.node(name)
         if real is None and name in self._nodes:

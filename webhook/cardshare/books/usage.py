@@ -166,6 +166,12 @@ def node_usage(
     return NodeUsage(host, cards, tuple(pods), strays, most, has_holds, any(c.borrowed_mib for c in cards))
 
 
+def emptied(node: Node) -> NodeUsage:
+    """Return the node as it would be with no pod, no fault, and every card open to shares."""
+    cards = tuple(replace(card.shared(), fault=None) for card in node.cards)
+    return node_usage(replace(node, cards=cards, fault=None), (), (), (), ())
+
+
 def _pods_by_card(node: Node, pods: Iterable[Pod]) -> tuple[dict[str, list[Pod]], tuple[Pod, ...]]:
     """Return the pods that count on each card of the node, and the strays among them."""
     on_card: dict[str, list[Pod]] = {card.uuid: [] for card in node.cards}

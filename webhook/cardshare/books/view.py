@@ -1,6 +1,7 @@
 """What can be asked of the books, or of a snapshot of them. The answers are derived here, once for both."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -143,18 +144,16 @@ class BooksView(ABC):
 def spent_by(pods: Iterable[Pod], quota: Quota) -> Spent:
     """Return what the pods under a quota have booked, plus their largest headroom on each card."""
     memory_mib = time = fraction = 0
-    headrooms: dict[tuple[str, str], int] = {}
+    headrooms: dict[tuple[str, str], int] = defaultdict(int)
     for pod in pods:
         if pod.namespace != quota.namespace or not quota.applies_to(pod.scopes):
             continue
         total = pod.total
         memory_mib, time = memory_mib + total.memory_mib, time + total.time
         fraction += pod.share.fraction * pod.share.count
-        for card in pod.allocation.cards if pod.allocation else ():
+        for card in pod.cards:
             if card.memory_limit_mib:
-                headrooms[pod.node, card.uuid] = max(
-                    headrooms.get((pod.node, card.uuid), 0), card.headroom_mib
-                )
+                headrooms[pod.node, card.uuid] = max(headrooms[pod.node, card.uuid], card.headroom_mib)
     return Spent(memory_mib + sum(headrooms.values()), time, fraction)
 
 

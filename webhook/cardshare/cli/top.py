@@ -81,7 +81,7 @@ async def _gather(kube: Kube, namespace: str | None, name: str | None, selector:
 
         await Reader(kube).load(PODS, take, namespace, fieldSelector=_BOOKED, labelSelector=selector)
         progress.update(listing, total=len(pods))
-        nodes = {pod.allocation.node for pod in pods if pod.allocation}
+        nodes = {pod.node for pod in pods if pod.node}
         asking = progress.add_task("Asking nodes", total=len(nodes))
         usage = await ask_usage(kube, namespace, nodes, partial(progress.advance, asking))
     return report(pods, usage["pods"], usage["silentNodes"])

@@ -28,7 +28,7 @@ async def run_controller(kube: Kube) -> None:
 def _status(share_pod: Json, pod: Json) -> Json:
     """Return the SharePod's status, with what its Pod has booked now."""
     record = read_pod(pod)
-    cards = record.allocation.cards if record and record.allocation else ()
+    cards = record.cards if record else ()
     given = next(
         (Share(card.memory_mib, card.request, card.limit) for card in cards if card.memory_mib), None
     )

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from cardshare.books.cards import Card
 from cardshare.books.records import Node, Pod
+from cardshare.books.usage import emptied
 from cardshare.books.view import BooksView
 from cardshare.k8s.eligibility import NodeConstraints
 from cardshare.k8s.objects import Json, status_of
 from cardshare.k8s.quantity import whole_quantity
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import fits
-from cardshare.scheduling.free_cards import emptied
 from cardshare.share.names import NVIDIA_RESOURCE
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"

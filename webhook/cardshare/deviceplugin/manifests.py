@@ -9,10 +9,11 @@ import orjson
 from cardshare.books.records import Pod
 from cardshare.deviceplugin.autoscalers import SAFE_TO_EVICT
 from cardshare.deviceplugin.fleet import KIND_LABELS, Avoid
-from cardshare.deviceplugin.orders import Order, with_reservations
+from cardshare.deviceplugin.orders import Order
 from cardshare.deviceplugin.pods import PLACEHOLDER, RESERVATION
 from cardshare.k8s.eligibility import REQUIRED, NodeConstraints
 from cardshare.k8s.objects import Json
+from cardshare.scheduling.needs import reservation_cost
 from cardshare.scheduling.topology import HOSTNAME
 from cardshare.settings import Settings
 from cardshare.share.names import NVIDIA_RESOURCE
@@ -42,7 +43,7 @@ def placeholder(
     pod = _for_share(_from_template(template, f"{PLACEHOLDER}-{_digest(share.uid)}"), share)
     spec = pod["spec"]
     spec |= {"priorityClassName": _class_name(_priority(share, settings)), "terminationGracePeriodSeconds": 0}
-    cpu_milli, memory_bytes = with_reservations(share, order.cards, settings)
+    cpu_milli, memory_bytes = share.host.plus(reservation_cost(settings, order.cards))
     requests = {"cpu": f"{cpu_milli}m", "memory": str(memory_bytes)}
     spec["containers"][0]["resources"] = {"requests": requests, "limits": {NVIDIA_RESOURCE: str(order.cards)}}
 

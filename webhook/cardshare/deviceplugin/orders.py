@@ -16,12 +16,10 @@ from cardshare.deviceplugin.fleet import Fleet
 from cardshare.k8s.eligibility import NodeConstraints
 from cardshare.k8s.host import HostResources
 from cardshare.scheduling.demand import Demand
-from cardshare.scheduling.free_cards import open_free_cards
 from cardshare.scheduling.needs import layout_of, reservation_cost
 from cardshare.scheduling.planner import why_not_evicting
 from cardshare.scheduling.scoring import allocate, fitting_nodes
 from cardshare.scheduling.verdicts import fits_node
-from cardshare.settings import Settings
 
 MOST_WAITING_ORDERS = 64
 # With no node to go by, one card is ordered for all the shares that could share a card of any size.
@@ -62,7 +60,7 @@ class Orders:
         self._passed = passed
         self._ordered = Snapshot(books, placeholders)
         self._possible = Snapshot(books, placeholders)
-        with_free = open_free_cards(self._possible, books.nodes(fleet.nodes))
+        with_free = self._possible.open_free_cards(books.nodes(fleet.nodes))
         self._no_free_card: set[Hashable] = set()
         self._largest: dict[object, Card | None] = {}
         self._imagined: dict[bytes, list[str]] = {}
@@ -123,7 +121,10 @@ class Orders:
         self, view: Snapshot, names: Iterable[str], demand: Demand, cards: int = 0
     ) -> Iterator[NodeUsage]:
         """Yield the nodes that fit the share, and the reservations of so many cards."""
-        passed, needed = self._passed(demand.pod), with_reservations(demand.pod, cards, view.settings)
+        passed, needed = (
+            self._passed(demand.pod),
+            demand.pod.host.plus(reservation_cost(view.settings, cards)),
+        )
         nodes = view.nodes(name for name in names if name in passed)
         return (usage for usage in nodes if fits_node(demand, usage) and _may_use(demand.pod, usage, needed))
 
@@ -193,11 +194,6 @@ def is_promised(books: Books, share: Pod, node: str) -> bool:
     return not (own and own.allocation.node == node) and any(
         held.node == node and pod.priority >= share.priority for pod, held in coming_back(books)
     )
-
-
-def with_reservations(share: Pod, cards: int, settings: Settings) -> HostResources:
-    """Return the CPU and memory that a share needs together with the reservations of so many cards."""
-    return share.host.plus(HostResources(*(each * cards for each in reservation_cost(settings))))
 
 
 def _may_use(pod: Pod, usage: NodeUsage, needed: HostResources) -> bool:

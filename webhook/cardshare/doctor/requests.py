@@ -10,14 +10,13 @@ from cardshare.agent.publish import published_cards
 from cardshare.books.books import Books
 from cardshare.books.readers import read_node, read_pod
 from cardshare.books.records import Pod
-from cardshare.books.usage import NodeUsage
+from cardshare.books.usage import NodeUsage, emptied
 from cardshare.doctor.findings import Finding, ok, warning
 from cardshare.doctor.nodes import agent_nodes
 from cardshare.doctor.survey import Survey
 from cardshare.explain.causes import main_cause
 from cardshare.k8s.objects import Json, full_name, quote, some_names
 from cardshare.scheduling.demand import Demand
-from cardshare.scheduling.free_cards import emptied
 from cardshare.scheduling.verdicts import fits_node
 from cardshare.share.amounts import format_mib
 from cardshare.share.registry import switched_off

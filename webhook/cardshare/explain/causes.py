@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cardshare.books.allocation import Allocation, CardRef
-from cardshare.books.cards import CardState
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import CardUsage, NodeUsage
 from cardshare.books.view import BooksView
@@ -56,13 +55,13 @@ def has_room(demand: Demand, node: NodeUsage) -> bool:
 def usable_cards(demand: Demand, node: NodeUsage) -> list[CardUsage]:
     """Return the node's cards that the pod could have now, or none if they are fewer than it needs."""
     if demand.pod.whole:
-        return [card for card, rejection in _verdicts(demand, node) if rejection is None]
+        return [card for card, rejection in verdicts(demand, node) if rejection is None]
     return fitting_cards(demand, node) if fits_node(demand, node) else []
 
 
 def causes(demand: Demand, nodes: Iterable[NodeUsage]) -> list[Cause]:
     """Return each card that the pod cannot have under its main reason, with the commonest reason first."""
-    judged = (verdict for node in nodes for verdict in _verdicts(demand, node))
+    judged = (verdict for node in nodes for verdict in verdicts(demand, node))
     return _grouped((card, rejection, 1) for card, rejection in judged if rejection)
 
 
@@ -136,30 +135,6 @@ def indexes_of(books: BooksView, allocation: Allocation) -> list[int]:
 
 def place_name(node: str, cards: Sequence[int]) -> str:
     return f"{node} card{'s' if len(cards) > 1 else ''} {', '.join(map(str, cards))}"
-
-
-def _verdicts(demand: Demand, node: NodeUsage) -> list[tuple[CardUsage, Rejection | None]]:
-    """No filter judges a whole-card pod. It needs cards that the device plugin has free."""
-    if not demand.pod.whole:
-        return verdicts(demand, node)
-    found = [(card, _taken(card)) for card in node.cards]
-    if sum(rejection is None for _, rejection in found) >= demand.share.count:
-        return found
-    too_few = Rejection(f"is on a node with fewer than {demand.share.count} free cards", reason=CARD_COUNT)
-    return [(card, rejection or too_few) for card, rejection in found]
-
-
-def _taken(card: CardUsage) -> Rejection | None:
-    tenure = card.host.node.tenure_of(card.card)
-    if tenure is None or tenure.state is CardState.NOT_OFFERED:
-        return Rejection("is not offered by NVIDIA's device plugin", reason="not_offered")
-    if tenure.state is CardState.WHOLE:
-        return Rejection("is held by a whole-card pod", reason="whole_card_pod")
-    return (
-        None
-        if tenure.state is CardState.FREE
-        else Rejection("is reserved for shares", card.pods, reason="shares")
-    )
 
 
 def _grouped(rejected: Iterable[tuple[CardUsage, Rejection, int]]) -> list[Cause]:

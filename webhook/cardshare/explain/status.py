@@ -80,9 +80,7 @@ def position(books: Books, namespace: str, quotas: Iterable[Json]) -> Position:
 
 def pod_entry(pod: Pod, card: Card | None = None) -> PodEntry:
     """Describe a pod, with what it has of `card` or else of its first card."""
-    share, given = pod.share, pod.given(card) if card else None
-    if given is None and pod.allocation and pod.allocation.cards:
-        given = pod.allocation.cards[0]
+    share, given = pod.share, pod.given(card) if card else next(iter(pod.cards), None)
     return {
         "namespace": pod.namespace,
         "name": pod.name,

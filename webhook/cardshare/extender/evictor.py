@@ -26,7 +26,6 @@ from cardshare.kube.evictions import evict
 from cardshare.kube.queue import repeat
 from cardshare.scheduling.holds import Holds
 from cardshare.scheduling.planner import Plan
-from cardshare.scheduling.victims import idle_since
 
 log = logging.getLogger(__name__)
 
@@ -252,5 +251,5 @@ def _event(victim: BasePod, pod: Pod, node: str) -> tuple[str, str]:
     who = f"pod {pod.full_name} (" if known else f"a pod of another namespace (UID {pod.uid}, "
     needs = f"{who}priority {pod.priority}), which needs its room on node {node}"
     if _gives_way(victim, pod):
-        return "GaveWay", f"Evicted: it has been idle since {idle_since(victim)}, and gave way to {needs}"
+        return "GaveWay", f"Evicted: it has been idle since {victim.idle_since}, and gave way to {needs}"
     return "Preempted", f"Preempted by {needs}"

@@ -21,7 +21,6 @@ from cardshare.books.view import BooksView
 from cardshare.explain.status import open_cards
 from cardshare.k8s.quantity import MIB
 from cardshare.kube.books import LiveBooks
-from cardshare.scheduling.free_cards import open_free_cards
 from cardshare.scheduling.verdicts import reasons
 from cardshare.scheduling.waitlist import Waitlist
 from cardshare.share.model import WHOLE_CARD
@@ -98,7 +97,7 @@ class PlacementMetrics(Collector):
         by_reason = {reason: waiting[reason] for reason in reasons()}
         yield _gauges("waiting_pods", "Pods that this replica found no card for.", "reason", by_reason)
         snapshot = Snapshot(books)
-        open_free_cards(snapshot, books.nodes())
+        snapshot.open_free_cards(books.nodes())
         yield from _card_gauges(list(snapshot.nodes()))
         yield from _quota_gauges(books)
 

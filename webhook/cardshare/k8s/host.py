@@ -24,8 +24,6 @@ class HostResources(NamedTuple):
     memory_bytes: int = 0
 
     def plus(self, other: "HostResources") -> "HostResources":
-        if self is NO_HOST_RESOURCES:
-            return other
         return HostResources(self.cpu_milli + other.cpu_milli, self.memory_bytes + other.memory_bytes)
 
     def minus(self, other: "HostResources") -> "HostResources":

@@ -10,7 +10,6 @@ from cardshare.books.books import Books
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import NodeUsage
 from cardshare.scheduling.demand import Demand
-from cardshare.scheduling.free_cards import open_free_cards
 from cardshare.scheduling.scoring import allocate, fitting_nodes
 
 # A reservation takes a second or two. If there is none after this long, the guarantee outranks the loan.
@@ -31,7 +30,7 @@ class Detours:
         if uid in self._ends or not books.plugin_nodes() or not _recalls_a_loan(demand, books.node(chosen)):
             return False
         opened = Snapshot(books)
-        names = [chosen, *open_free_cards(opened, books.nodes(offered))]
+        names = [chosen, *opened.open_free_cards(books.nodes(offered))]
         there = Demand(opened, demand.pod)
         if _recalls_a_loan(there, opened.node(fitting_nodes(opened, there, names)[0])):
             return False

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from cardshare.books.usage import NodeUsage
 from cardshare.scheduling.needs import Layout, MayGo, Need, Needs, largest_first, layout_of, stake_of
-from cardshare.scheduling.victims import NO_PRIORITY, Cost, idle_since
+from cardshare.scheduling.victims import NO_PRIORITY, Cost
 
 
 def least_cost(needs: Needs, usage: NodeUsage, may_go: MayGo, proposed: Collection[str] = ()) -> Cost | None:
@@ -16,7 +16,7 @@ def least_cost(needs: Needs, usage: NodeUsage, may_go: MayGo, proposed: Collecti
         if not (cost and cost.pods and layout.idle):
             return cost
         idle = _least(
-            needs, usage, layout, lambda p: bool(p.deleted or idle_since(p)) and allowed(p), proposed
+            needs, usage, layout, lambda p: bool(p.deleted or p.idle_since) and allowed(p), proposed
         )
         if idle and idle.highest_priority == cost.highest_priority:
             return idle._replace(busy=0, idle_since=layout.idle[min(idle.pods, len(layout.idle)) - 1])

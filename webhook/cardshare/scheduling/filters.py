@@ -285,18 +285,11 @@ def keeps_unpaced_and_guaranteed_pods_apart(demand: Demand, card: CardUsage) -> 
     """An unpaced pod would take the time that a guaranteed one was promised."""
     if demand.resizes and not demand.room(card).time:
         return None
-    if demand.share.guaranteed:
-        unpaced = tuple(pod for pod in demand.neighbours(card) if not pod.share.paced)
-        return (
-            Rejection("has an unpaced pod, which would break the gpu_request", unpaced) if unpaced else None
-        )
-    if not demand.share.paced:
-        assured = tuple(pod for pod in demand.neighbours(card) if pod.share.guaranteed)
-        return (
-            Rejection("has a pod with a gpu_request, which an unpaced pod would break", assured)
-            if assured
-            else None
-        )
+    share, neighbours = demand.share, demand.neighbours(card)
+    if share.guaranteed and (unpaced := tuple(pod for pod in neighbours if not pod.share.paced)):
+        return Rejection("has an unpaced pod, which would break the gpu_request", unpaced)
+    if not share.paced and (assured := tuple(pod for pod in neighbours if pod.share.guaranteed)):
+        return Rejection("has a pod with a gpu_request, which an unpaced pod would break", assured)
     return None
 
 

@@ -20,7 +20,7 @@ from cardshare.k8s.host import HostResources, amounts_in
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import FILTERS
 from cardshare.scheduling.topology import clash
-from cardshare.scheduling.victims import NO_PRIORITY, idle_since
+from cardshare.scheduling.victims import NO_PRIORITY
 from cardshare.settings import Settings
 from cardshare.share.model import WHOLE_CARD, selects
 
@@ -91,8 +91,10 @@ def layout_of(usage: NodeUsage, *, whole: bool) -> Layout:
     return layout
 
 
-def reservation_cost(settings: Settings) -> HostResources:
-    return amounts_in(settings.reservation_requests).host
+def reservation_cost(settings: Settings, cards: int = 1) -> HostResources:
+    """Return the CPU and memory that the reservations of so many cards request."""
+    cpu_milli, memory_bytes = amounts_in(settings.reservation_requests).host
+    return HostResources(cpu_milli * cards, memory_bytes * cards)
 
 
 class Needs:
@@ -257,7 +259,7 @@ def _layout(usage: NodeUsage, whole: bool) -> Layout:
         passing,
         (cpu, memory, places),
         levels=sorted({NO_PRIORITY, *(pod.priority for pod in pods)}),
-        idle=sorted(filter(None, map(idle_since, usage.pods))),
+        idle=sorted(pod.idle_since for pod in usage.pods if pod.idle_since),
         namespaces={pod.namespace for pod in pods},
         repelling=any(pod.repels for pod in pods) or any(pod.repels for pod, _ in usage.host.waiting),
         widest=max([1, *(pod.share.count for pod in usage.pods), *(pod.gpus for pod in others)]),

@@ -19,7 +19,6 @@ from cardshare.books.records import BasePod, GroupKey, OtherPod, Pod
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import NodeUsage
 from cardshare.books.view import BooksView
-from cardshare.k8s.host import HostResources
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.estimates import least_cost
 from cardshare.scheduling.filters import could_fit, fits
@@ -27,7 +26,7 @@ from cardshare.scheduling.needs import MayGo, Need, Needs, Slot, layout_of, rese
 from cardshare.scheduling.planner_bounds import rough_cost
 from cardshare.scheduling.scoring import allocate, allocation_of, fitting_nodes
 from cardshare.scheduling.verdicts import fits_node
-from cardshare.scheduling.victims import Choice, Cost, Option, Search, cost_of, idle_since
+from cardshare.scheduling.victims import Choice, Cost, Option, Search, cost_of
 from cardshare.share.model import WHOLE_CARD
 
 # How many more nodes are searched for fewer victims of the same priority, and for smaller ones.
@@ -94,10 +93,8 @@ def plan(
     running pods may go, in place of their priority and idleness.
     """
     demand = Demand(books, pod)
-    needs, may_go = (
-        Needs(demand, may_reserve=may_reserve),
-        _who_may_go(books, pod, spared, overdue, removable),
-    )
+    needs = Needs(demand, may_reserve=may_reserve)
+    may_go = _who_may_go(books, pod, spared, overdue, removable)
     usable, search = _usable_nodes(demand, nodes), Search(books)
 
     def plan_on(name: str, allowed: MayGo, ceiling: Cost | None = None) -> Plan | None:
@@ -151,10 +148,8 @@ def carry_out(snapshot: Snapshot, pod: Pod, plan: Plan) -> None:
         snapshot.remove(victim)
     if plan.to_reserve:
         node = next(snapshot.nodes([plan.allocation.node])).node
-        spent = HostResources(*(each * len(plan.to_reserve) for each in reservation_cost(snapshot.settings)))
-        snapshot.put_node(
-            replace(node.with_cards(plan.to_reserve, CardState.SHARED), host=node.host.minus(spent))
-        )
+        host = node.host.minus(reservation_cost(snapshot.settings, len(plan.to_reserve)))
+        snapshot.put_node(replace(node.with_cards(plan.to_reserve, CardState.SHARED), host=host))
     demand, usage = Demand(snapshot, pod), next(snapshot.nodes([plan.allocation.node]))
     snapshot.add(pod, allocation_of(demand, [card for card in usage.cards if plan.allocation.on(card.ref)]))
 
@@ -181,7 +176,7 @@ def _who_may_go(
             if not removable(other):
                 return False
         elif other.priority >= priority:
-            is_idle_equal = evicts_idle and other.priority == priority and idle_since(other)
+            is_idle_equal = evicts_idle and other.priority == priority and other.idle_since
             if not is_idle_equal or (
                 controller and isinstance(other, Pod) and other.controller == controller
             ):

@@ -14,7 +14,7 @@ from cardshare.books.records import BasePod, Pod
 from cardshare.books.usage import NodeUsage, memoized
 from cardshare.k8s.host import HostResources
 from cardshare.scheduling.needs import OWN_ROLES, MayGo, Needs
-from cardshare.scheduling.victims import NO_PRIORITY, Cost, idle_since
+from cardshare.scheduling.victims import NO_PRIORITY, Cost
 from cardshare.share.model import WHOLE_CARD
 
 # A pod's rank is its priority, with the idle pods before the busy ones. These two are below and above any.
@@ -93,13 +93,13 @@ def rough_cost(needs: Needs, usage: NodeUsage, may_go: MayGo) -> Cost | None:
     each = sorted([_fewest(lacks, rank) for least, lacks in cards if least <= rank])[:count]
     pods = max(1, each[-1], -(-sum(each) // outline.widest), _fewest(on_host, rank))
     priority_sum = highest.priority + outline.pods[0].priority * (pods - 1)
-    if idle_since(highest):
+    if highest.idle_since:
         return Cost(violations, highest.priority, 0, pods, priority_sum, outline.idle[0])
     return Cost(violations, highest.priority, max(1, pods - len(outline.idle)), pods, priority_sum)
 
 
 def _rank(pod: BasePod) -> int:
-    return 2 * pod.priority + (not idle_since(pod))
+    return 2 * pod.priority + (not pod.idle_since)
 
 
 def _fewest(lacks: _Lacks, highest_rank: int) -> int:
@@ -166,7 +166,8 @@ def _outline(usage: NodeUsage) -> _Outline:
         memory.append(_Stock.of(card.card.memory_mib, takers))
     pods = sorted((pod for pod in (*usage.pods, *others) if not pod.deleted), key=_rank)
     widths = [len(usage.cards) if usage.strays else 1, *(pod.share.count for pod in usage.pods)]
-    widest, idle = max(widths + [pod.gpus for pod in others]), sorted(filter(None, map(idle_since, pods)))
+    widest = max(widths + [pod.gpus for pod in others])
+    idle = sorted(pod.idle_since for pod in pods if pod.idle_since)
     headrooms = [
         card.headroom_mib and min(p.given(card.card).headroom_mib for p in card.pods) for card in usage.cards
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from cardshare.books.cards import CardState
 from cardshare.books.usage import CardUsage, NodeUsage
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import FILTERS, Rejection, fits, main_rejection
@@ -48,7 +49,9 @@ def has_relatives(demand: Demand, node: NodeUsage) -> bool:
 
 def verdicts(demand: Demand, node: NodeUsage) -> list[tuple[CardUsage, Rejection | None]]:
     """Return each card with its main rejection, or with None if the pod could have it."""
-    found = [(card, main_rejection(demand, card)) for card in node.cards]
+    found = [
+        (card, _taken(card) if demand.pod.whole else main_rejection(demand, card)) for card in node.cards
+    ]
     if sum(rejection is None for _, rejection in found) >= demand.share.count:
         return found
     return [(card, rejection or too_few_cards(demand)) for card, rejection in found]
@@ -56,8 +59,10 @@ def verdicts(demand: Demand, node: NodeUsage) -> list[tuple[CardUsage, Rejection
 
 def too_few_cards(demand: Demand) -> Rejection:
     """Return the rejection of a card that fits, on a node that does not."""
-    message = f"is on a node with too few cards that fit for gpu_count {demand.share.count}"
-    return Rejection(message, reason=CARD_COUNT)
+    count = demand.share.count
+    if demand.pod.whole:
+        return Rejection(f"is on a node with fewer than {count} free cards", reason=CARD_COUNT)
+    return Rejection(f"is on a node with too few cards that fit for gpu_count {count}", reason=CARD_COUNT)
 
 
 def remembered(node: NodeUsage, key: object, compute: Callable[[], T]) -> T:
@@ -70,6 +75,18 @@ def remembered(node: NodeUsage, key: object, compute: Callable[[], T]) -> T:
         node.memo[key] = compute()
     answer: T = node.memo[key]
     return answer
+
+
+def _taken(card: CardUsage) -> Rejection | None:
+    """No filter judges a whole-card pod. It needs cards that the device plugin has free."""
+    tenure = card.host.node.tenure_of(card.card)
+    if tenure is None or tenure.state is CardState.NOT_OFFERED:
+        return Rejection("is not offered by NVIDIA's device plugin", reason="not_offered")
+    if tenure.state is CardState.WHOLE:
+        return Rejection("is held by a whole-card pod", reason="whole_card_pod")
+    if tenure.state is not CardState.FREE:
+        return Rejection("is reserved for shares", card.pods, reason="shares")
+    return None
 
 
 def _may_fit(demand: Demand, card: CardUsage) -> bool:

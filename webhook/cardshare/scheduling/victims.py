@@ -33,15 +33,11 @@ class Cost(NamedTuple):
     memory_mib: int = 0
 
 
-def idle_since(pod: BasePod) -> str:
-    return pod.idle_since if isinstance(pod, Pod) else ""
-
-
 def cost_of(books: BooksView, pods: Iterable[BasePod]) -> Cost:
     """Return the cost of evicting these pods. Those that are already Terminating cost nothing."""
     if not (live := [pod for pod in pods if not pod.deleted]):
         return Cost()
-    priorities, idle = [pod.priority for pod in live], list(map(idle_since, live))
+    priorities, idle = [pod.priority for pod in live], [pod.idle_since for pod in live]
     memory_mib = sum(pod.total.memory_mib for pod in live if isinstance(pod, Pod))
     violations = len(protected(live, books.budgets))
     return Cost(
@@ -107,7 +103,7 @@ class Search:
         """Return the options with the cheapest first, and the largest first among equals."""
 
         def price(option: Option) -> tuple[object, ...]:
-            pod, since = option.pod, idle_since(option.pod)
+            pod, since = option.pod, option.pod.idle_since
             return (not pod.deleted, pod.priority, not since, -_part(choice, option), since)
 
         youngest_first = sorted(choice.options, key=lambda option: option.pod.created, reverse=True)

@@ -25,9 +25,7 @@ def report(
     `figures` are by pod UID and card UUID. `silent_nodes` says why each of those nodes gave none.
     """
     entries = [
-        _pod_entry(pod, figures.get(pod.uid, {}), silent_nodes.get(pod.allocation.node))
-        for pod in pods
-        if pod.allocation and pod.allocation.cards
+        _pod_entry(pod, figures.get(pod.uid, {}), silent_nodes.get(pod.node)) for pod in pods if pod.cards
     ]
     by_namespace = defaultdict(list)
     for entry in entries:
@@ -46,8 +44,7 @@ def _rank(entry: Amounts) -> tuple[bool, int, int]:
 
 
 def _pod_entry(pod: Pod, by_card: Mapping[str, Figures], silence: str | None) -> PodEntry:
-    assert pod.allocation
-    shares = pod.allocation.cards
+    shares = pod.cards
     cards = [by_card.get(share.uuid, _NOTHING_KNOWN) for share in shares]
     seen = Evidence(min(shares, key=lambda share: share.memory_mib), cards)
     timed = all(card["usedMilli"] is not None for card in cards)
@@ -55,8 +52,8 @@ def _pod_entry(pod: Pod, by_card: Mapping[str, Figures], silence: str | None) ->
     return {
         "namespace": pod.namespace,
         "name": pod.name,
-        "node": pod.allocation.node,
-        "cards": list(pod.allocation.uuids),
+        "node": pod.node,
+        "cards": [share.uuid for share in shares],
         "memoryMiB": {
             "booked": sum(share.memory_mib for share in shares),
             "used": _whole(card["usedMiB"] for card in cards),
