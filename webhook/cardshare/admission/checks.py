@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from cardshare.admission import inject, queues, quotas
-from cardshare.admission.kinds import OTHER, POD, SHARE_POD, STATEFUL_SET, part_at, replicas_of
+from cardshare.admission.kinds import OTHER, POD, SHARE_POD, STATEFUL_SET, ordinals_of, part_at, replicas_of
 from cardshare.admission.notes import WARNING
 from cardshare.admission.other_gpus import other_gpus, whole_cards
 from cardshare.admission.preload import clean_path
@@ -286,8 +286,8 @@ def _covers_the_hook(mount_path: str) -> bool:
 def _last_ordinal(owner: Json) -> str | None:
     """Return the longest value that `{ordinal}` will take, or None where it has none."""
     if owner["kind"] == STATEFUL_SET:
-        start = part_at(owner, ("spec", "ordinals")).get("start") or 0
-        return str(start + max(replicas_of(owner) - 1, 0))
+        ordinals = ordinals_of(owner)
+        return str(ordinals[-1] if ordinals else ordinals.start)
     owners = part_at(owner, ("metadata",)).get("ownerReferences") or ()
     is_replica = owner["kind"] == POD and any(reference.get("kind") == STATEFUL_SET for reference in owners)
     number = ordinal_of(owner)

@@ -65,3 +65,9 @@ def paths_above(path: FieldPath) -> list[FieldPath]:
 def replicas_of(obj: Json) -> int:
     replicas: int | None = part_at(obj, ("spec",)).get("replicas")
     return 1 if replicas is None else replicas
+
+
+def ordinals_of(obj: Json) -> range:
+    """Return a number for each replica. Only a StatefulSet's may start above 0."""
+    first = part_at(obj, ("spec", "ordinals")).get("start") or 0
+    return range(first, first + replicas_of(obj))

@@ -3,6 +3,7 @@
 from cardshare.agent import dra
 from cardshare.books.faults import Fault, FaultKind
 from cardshare.deviceplugin.devices import has_plugin
+from cardshare.k8s.host import offered
 from cardshare.k8s.objects import (
     Json,
     annotations_of,
@@ -117,9 +118,8 @@ def conflict_fault(node: Json, pods: list[Json]) -> Fault | None:
     resources = [
         name for name in _OTHER_SYSTEM_RESOURCES if not (name == NVIDIA_RESOURCE and has_plugin(node))
     ]
-    allocatable = status_of(node).get("allocatable") or {}
     for resource in resources:
-        if whole_quantity(allocatable.get(resource)):
+        if offered(node, resource):
             return Fault(FaultKind.OTHER_SYSTEM_PLUGIN, resource)
     containers = [container for pod in pods if not is_finished(pod) for container in containers_of(pod)]
     for resource in resources:

@@ -12,8 +12,8 @@ from cardshare.books.quotas import Spent
 from cardshare.books.readers import read_node, read_pod
 from cardshare.books.records import Pod, requested_by, surplus
 from cardshare.books.resources import Resources
-from cardshare.k8s.objects import Json, annotations_of, status_of
-from cardshare.k8s.quantity import whole_quantity
+from cardshare.k8s.host import offered
+from cardshare.k8s.objects import Json, annotations_of
 from cardshare.kube.client import Kube
 from cardshare.share.model import WHOLE_CARD
 from cardshare.share.names import INVENTORY
@@ -86,9 +86,8 @@ def _capacity(cards: Sequence[Card], pods: Sequence[Pod]) -> dict[str, int]:
 
 
 def _shows(node: Json, annotations: Notes, amounts: Mapping[str, int]) -> bool:
-    status = status_of(node)
     return all(annotations_of(node).get(key) == value for key, value in annotations.items()) and all(
-        whole_quantity((status.get(side) or {}).get(name)) == amount
+        offered(node, name, side) == amount
         for side in ("capacity", "allocatable")
         for name, amount in amounts.items()
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cardshare.admission.kinds import ordinals_of
 from cardshare.books.allocation import Allocation
 from cardshare.books.cards import Card
 from cardshare.books.records import GroupKey, Pod
@@ -151,10 +152,8 @@ def parse_ordinal(text: str) -> int | None:
 
 def read_plan(statefulset: Json, settings: Settings) -> GroupPlan | None:
     """Return a StatefulSet's plan, or None if it plans no group."""
-    metadata, spec = statefulset["metadata"], statefulset["spec"]
-    share = template_share(spec["template"], settings)
-    first = (spec.get("ordinals") or {}).get("start", 0)
-    ordinals = range(first, first + spec.get("replicas", 1))
+    metadata, ordinals = statefulset["metadata"], ordinals_of(statefulset)
+    share = template_share(statefulset["spec"]["template"], settings)
     if share is None or share.group is None or not ordinals or "deletionTimestamp" in metadata:
         return None
     created = str(metadata.get("creationTimestamp") or "")

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from cardshare.books.cards import Card
 from cardshare.books.faults import Fault, FaultKind
-from cardshare.k8s.objects import Json, annotations_of, labels_of, status_of
-from cardshare.k8s.quantity import whole_quantity
+from cardshare.k8s.host import offered
+from cardshare.k8s.objects import Json, annotations_of, labels_of
 from cardshare.share.names import HOLDERS, NVIDIA_RESOURCE
 
 
@@ -44,10 +44,8 @@ def has_plugin(node: Json) -> bool:
     A plugin that is down cannot be told from one that was removed, so the answer stays true until an
     administrator removes the agent's annotation.
     """
-    status = status_of(node)
-    sides = (status.get(side) or {} for side in ("capacity", "allocatable"))
-    offered = any(whole_quantity(amounts.get(NVIDIA_RESOURCE)) for amounts in sides)
-    return offered or HOLDERS in annotations_of(node)
+    registered = any(offered(node, NVIDIA_RESOURCE, side) for side in ("capacity", "allocatable"))
+    return registered or HOLDERS in annotations_of(node)
 
 
 def mode_of(node: Json, alone_on: Mapping[str, str]) -> Mode:

@@ -9,9 +9,9 @@ from cardshare.books.cards import Card
 from cardshare.books.records import Node, Pod
 from cardshare.books.usage import emptied
 from cardshare.books.view import BooksView
+from cardshare.k8s import host
 from cardshare.k8s.eligibility import NodeConstraints
-from cardshare.k8s.objects import Json, status_of
-from cardshare.k8s.quantity import whole_quantity
+from cardshare.k8s.objects import Json
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import fits
 from cardshare.share.names import NVIDIA_RESOURCE
@@ -38,7 +38,7 @@ class GpuNode(NamedTuple):
 
 
 def read_gpu_node(node: Json) -> GpuNode | None:
-    offered = whole_quantity((status_of(node).get("allocatable") or {}).get(NVIDIA_RESOURCE))
+    offered = host.offered(node, NVIDIA_RESOURCE)
     return GpuNode(NodeConstraints.of(node), node["metadata"]["creationTimestamp"]) if offered else None
 
 

@@ -11,7 +11,7 @@ from cardshare.deviceplugin.autoscalers import SAFE_TO_EVICT
 from cardshare.deviceplugin.fleet import KIND_LABELS, Avoid
 from cardshare.deviceplugin.orders import Order
 from cardshare.deviceplugin.pods import PLACEHOLDER, RESERVATION
-from cardshare.k8s.eligibility import REQUIRED, NodeConstraints
+from cardshare.k8s.eligibility import REQUIRED, NodeConstraints, all_of, named_node, require_nodes
 from cardshare.k8s.objects import Json
 from cardshare.scheduling.needs import reservation_cost
 from cardshare.scheduling.topology import HOSTNAME
@@ -47,9 +47,9 @@ def placeholder(
     requests = {"cpu": f"{cpu_milli}m", "memory": str(memory_bytes)}
     spec["containers"][0]["resources"] = {"requests": requests, "limits": {NVIDIA_RESOURCE: str(order.cards)}}
 
-    _require(spec, [_merged([_none_of(avoid.nodes), *(_labelled(*kind, "NotIn") for kind in avoid.kinds)])])
+    require_nodes(spec, [all_of(_none_of(avoid.nodes), *(_labelled(*kind, "NotIn") for kind in avoid.kinds))])
     if node and (order.held or order.cards < share.share.count):
-        _require(spec, [_exactly(node)])
+        require_nodes(spec, [_exactly(node)])
     pod["metadata"]["annotations"] |= {SHARE_UID: share.uid, DIGEST: _digest(spec)}
     if preferred := _own_affinity(share).get(_PREFERRED) or (node and _preferring(node)):
         _node_affinity(spec)[_PREFERRED] = preferred
@@ -88,7 +88,7 @@ def reservation(template: Json, share: Pod, name: str, node: NodeConstraints) ->
     spec = pod["spec"]
     spec |= {"tolerations": staying(spec["tolerations"]), "schedulingGates": [{"name": _GATE}]}
     kinds = [_labelled(key, node.labels[key], "In") for key in KIND_LABELS if key in node.labels]
-    _require(spec, [kinds[0] if kinds and share.share.count == 1 else _exactly(node)])
+    require_nodes(spec, [kinds[0] if kinds and share.share.count == 1 else _exactly(node)])
     _node_affinity(spec)[_PREFERRED] = _preferring(node)
     pod["metadata"]["annotations"] |= {WON_ON: node.name, SAFE_TO_EVICT: "true"}
     return pod
@@ -120,7 +120,7 @@ def _for_share(pod: Json, share: Pod) -> Json:
     pod["metadata"]["annotations"] = {FOR_SHARE: share.full_name}
     spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **share.spec.selection.get("nodeSelector", {})}
     spec["tolerations"] = list(share.spec.selection.get("tolerations", ()))
-    _require(spec, _own_affinity(share).get(REQUIRED, {}).get("nodeSelectorTerms") or [])
+    require_nodes(spec, _own_affinity(share).get(REQUIRED, {}).get("nodeSelectorTerms") or [])
     return pod
 
 
@@ -152,40 +152,21 @@ def _node_affinity(spec: Json) -> Json:
     return affinity
 
 
-def _require(spec: Json, alternatives: list[Json]) -> None:
-    """Narrow the pod's nodes to those that also match one of these terms."""
-    if any(alternatives):
-        required = _node_affinity(spec).setdefault(REQUIRED, {"nodeSelectorTerms": [{}]})
-        terms = required["nodeSelectorTerms"]
-        required["nodeSelectorTerms"] = [_merged([old, new]) for old in terms for new in alternatives if new]
-
-
-def _merged(terms: list[Json]) -> Json:
-    rules = {
-        key: [r for term in terms for r in term.get(key, ())] for key in ("matchExpressions", "matchFields")
-    }
-    return {key: found for key, found in rules.items() if found}
-
-
 def _labelled(key: str, value: str, operator: str) -> Json:
     return {"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}
 
 
-def _named(name: str, operator: str) -> Json:
-    return {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]}]}
-
-
 def _exactly(node: NodeConstraints) -> Json:
     hostname = node.labels.get(HOSTNAME)
-    return _labelled(HOSTNAME, hostname, "In") if hostname else _named(node.name, "In")
+    return _labelled(HOSTNAME, hostname, "In") if hostname else named_node(node.name)
 
 
 def _none_of(nodes: Collection[NodeConstraints]) -> Json:
     """Return a term that excludes these nodes. A rule can list many values of a label, but only one name."""
     hostnames = [node.labels[HOSTNAME] for node in nodes if HOSTNAME in node.labels]
     by_label = {"matchExpressions": [{"key": HOSTNAME, "operator": "NotIn", "values": hostnames}]}
-    by_name = [_named(node.name, "NotIn") for node in nodes if HOSTNAME not in node.labels]
-    return _merged([by_label, *by_name] if hostnames else by_name)
+    by_name = [named_node(node.name, "NotIn") for node in nodes if HOSTNAME not in node.labels]
+    return all_of(by_label if hostnames else {}, *by_name)
 
 
 def _digest(value: object) -> str:

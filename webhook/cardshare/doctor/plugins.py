@@ -9,8 +9,8 @@ from cardshare.doctor.findings import Finding, failure, ok, warning
 from cardshare.doctor.nodes import agent_nodes, group_by_message, own_node_labels, platform_fault
 from cardshare.doctor.pods import diagnose, missing
 from cardshare.doctor.survey import Survey
+from cardshare.k8s.host import offered
 from cardshare.k8s.objects import Json, is_ready
-from cardshare.k8s.quantity import whole_quantity
 from cardshare.kube.client import ApiError
 from cardshare.share import names
 from cardshare.share.dialects import gpushare
@@ -29,7 +29,7 @@ def check_device_plugins(survey: Survey) -> Iterator[Finding]:
     for node in survey.nodes:
         name = node["metadata"]["name"]
         if name not in served:
-            found += [(name, ok(_NO_AGENT))] if _offers(node, names.NVIDIA_RESOURCE) else []
+            found += [(name, ok(_NO_AGENT))] if offered(node, names.NVIDIA_RESOURCE) else []
         elif conflict := faults.conflict_fault(node, []):
             found.append((name, failure(str(conflict), faults.fix_for(conflict, name, ""))))
         elif not platform_fault(survey, node):
@@ -40,7 +40,7 @@ def check_device_plugins(survey: Survey) -> Iterator[Finding]:
             "until every node has moved, take gpushare out of the value dialects",
         )
         found += [
-            (node["metadata"]["name"], both) for node in survey.nodes if _offers(node, gpushare.RESOURCE)
+            (node["metadata"]["name"], both) for node in survey.nodes if offered(node, gpushare.RESOURCE)
         ]
     yield from group_by_message(found) or [ok("no node has a GPU device plugin")]
 
@@ -63,10 +63,6 @@ def check_reservations(survey: Survey) -> Iterator[Finding]:
             cause, fix = diagnose(survey, pod)
             yield warning(f"the pod {pod['metadata']['name']} does not run: {cause}", fix)
             break
-
-
-def _offers(node: Json, resource: str) -> bool:
-    return bool(whole_quantity((node["status"].get("allocatable") or {}).get(resource)))
 
 
 def _is_stuck(pod: Json) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from cardshare.doctor.survey import small_pod
+from cardshare.k8s.api import EVENTS, PODS
+from cardshare.k8s.eligibility import named_node, require_nodes
 from cardshare.k8s.objects import Json, is_finished
 from cardshare.kube.client import ApiError, Kube, KubeError
 from cardshare.share import names
@@ -21,15 +23,13 @@ class ProbePods:
         self._kube = kube
         self._agent = agent
         self._patience = patience
-        self._namespace = f"/api/v1/namespaces/{namespace}"
+        self._namespace = namespace
 
     def share_pod(self, command: list[str], containers: list[str], share: Json, node: str | None) -> Json:
         """Return a pod that the scheduler places, on `node` if one is given."""
         pod = self._pod(command, containers, share)
         if node:
-            term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-            required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-            pod["spec"]["affinity"] = {"nodeAffinity": required}
+            require_nodes(pod["spec"], [named_node(node)])
         return pod
 
     def plain_pod(self, command: list[str], node: str) -> Json:
@@ -76,26 +76,26 @@ class ProbePods:
     async def run(self, pod: Json, until: Callable[[Json], bool] = is_finished) -> AsyncIterator[Json]:
         """Create the pod, give it once it meets the condition, and delete it when the block ends."""
         try:
-            name = (await self._kube.create(f"{self._namespace}/pods", pod))["metadata"]["name"]
+            name = (await self._kube.create(PODS.path(self._namespace), pod))["metadata"]["name"]
         except ApiError as error:
             raise NoAnswer(f"the probe pod is refused: {error}") from error
         try:
             yield await self._wait(name, until)
         finally:
             with suppress(KubeError):
-                await self._kube.delete(f"{self._namespace}/pods/{name}")
+                await self._kube.delete(PODS.path(self._namespace, name))
 
     async def log(self, pod: Json) -> str:
         """Return what the pod's only container has printed."""
         try:
-            return await self._kube.text(f"{self._namespace}/pods/{pod['metadata']['name']}/log")
+            return await self._kube.text(PODS.path(self._namespace, pod["metadata"]["name"]) + "/log")
         except ApiError as error:
             raise NoAnswer(f"the probe pod's log cannot be read: {error}") from error
 
     async def _wait(self, name: str, until: Callable[[Json], bool]) -> Json:
         try:
             async with asyncio.timeout(self._patience):
-                while not until(pod := await self._kube.get(f"{self._namespace}/pods/{name}")):
+                while not until(pod := await self._kube.get(PODS.path(self._namespace, name))):
                     await asyncio.sleep(0.5)
         except TimeoutError:
             cause = await self._last_warning(name)
@@ -106,5 +106,5 @@ class ProbePods:
 
     async def _last_warning(self, name: str) -> str:
         about = f"involvedObject.name={name},type=Warning"
-        events = (await self._kube.get(f"{self._namespace}/events", fieldSelector=about))["items"]
+        events = (await self._kube.get(EVENTS.path(self._namespace), fieldSelector=about))["items"]
         return str(events[-1]["message"]) if events else "no event says why"

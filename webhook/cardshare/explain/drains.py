@@ -86,8 +86,7 @@ class Drains:
             return
         template = kinds.part_at(obj, path)
         share = template_share(template, self._settings)
-        first = (kinds.part_at(obj, ("spec", "ordinals")).get("start") or 0) if path else 0
-        ordinals = range(first, first + (min(kinds.replicas_of(obj), 2**31) if path else 1))
+        ordinals = kinds.ordinals_of(obj)[: 2**31] if path else range(1)
         self._workloads[Name.of(obj)] = Replicas(labels_of(template), share and share.group, ordinals)
 
     def add_pods(self, pods: Iterable[Pod]) -> None:

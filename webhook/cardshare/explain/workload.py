@@ -70,14 +70,13 @@ class Workload:
     @property
     def ordinals(self) -> range:
         """Return one number for each pod that the object runs at a time."""
+        if self.kind not in ("Job", "CronJob"):
+            return kinds.ordinals_of(self.obj)
         spec = kinds.part_at(
             self.obj, ("spec", "jobTemplate", "spec") if self.kind == "CronJob" else ("spec",)
         )
-        if self.kind in ("Job", "CronJob"):
-            parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
-            return range(parallelism if completions is None else min(parallelism, completions))
-        first = (spec.get("ordinals") or {}).get("start", 0)
-        return range(first, first + kinds.replicas_of(self.obj))
+        parallelism, completions = spec.get("parallelism", 1), spec.get("completions")
+        return range(parallelism if completions is None else min(parallelism, completions))
 
     def new_pod(self, ordinal: int) -> Pod:
         """Return the record of a pod that the object would make."""

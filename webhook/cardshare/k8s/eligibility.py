@@ -10,6 +10,7 @@ from cardshare.k8s.selectors import meets
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
+_RULES = ("matchExpressions", "matchFields")
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 # Admission gives every share pod this toleration, so a template that lacks it is not barred.
 _INJECTED = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
@@ -67,6 +68,28 @@ def node_selection(spec: Json) -> Json:
     if affinity := (spec.get("affinity") or {}).get("nodeAffinity"):
         selection["affinity"] = {"nodeAffinity": affinity}
     return selection
+
+
+def named_node(name: str, operator: str = "In") -> Json:
+    """Return a node selector term for the Node of this name, whose hostname label may differ."""
+    return {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]}]}
+
+
+def all_of(*terms: Json) -> Json:
+    """Return a node selector term that matches the nodes that all of these do."""
+    rules = {key: [rule for term in terms for rule in term.get(key) or ()] for key in _RULES}
+    return {key: found for key, found in rules.items() if found}
+
+
+def require_nodes(spec: Json, alternatives: list[Json]) -> None:
+    """Narrow a pod's nodes to those that also match one of these terms."""
+    if any(alternatives):
+        parent = spec
+        for key in ("affinity", "nodeAffinity", REQUIRED):
+            parent[key] = parent.get(key) or {}
+            parent = parent[key]
+        terms = parent.get("nodeSelectorTerms") or [{}]
+        parent["nodeSelectorTerms"] = [all_of(old, new) for old in terms for new in alternatives if new]
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:

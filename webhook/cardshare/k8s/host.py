@@ -8,9 +8,9 @@ from itertools import chain
 from operator import or_
 from typing import NamedTuple
 
-from cardshare.k8s.objects import Json, conditions_of
+from cardshare.k8s.objects import Json, conditions_of, status_of
 from cardshare.k8s.pods import lasting_containers
-from cardshare.k8s.quantity import parse_quantity
+from cardshare.k8s.quantity import parse_quantity, whole_quantity
 
 # A ResourceList as it is written, and the lists of one container, of which the largest amounts count.
 _Written = tuple[tuple[str, object], ...]
@@ -50,6 +50,11 @@ class Amounts(NamedTuple):
 def amounts_in(resource_list: Json) -> Amounts:
     """Read a ResourceList, such as a node's allocatable."""
     return _amounts(_parsed(tuple(resource_list.items())))
+
+
+def offered(node: Json, resource: str, side: str = "allocatable") -> int | None:
+    """Return how much of an extended resource a node's status shows, or None if it shows no count."""
+    return whole_quantity((status_of(node).get(side) or {}).get(resource))
 
 
 def requests_of(pod: Json) -> Amounts:

@@ -3,6 +3,7 @@
 import copy
 
 from cardshare.k8s.api import SHARE_PODS
+from cardshare.k8s.eligibility import named_node, require_nodes
 from cardshare.k8s.objects import Json, annotations_of, conditions_of, is_finished, is_terminating, status_of
 from cardshare.share import names
 from cardshare.share.amounts import format_memory, format_time
@@ -40,21 +41,8 @@ def pod_spec_for(share_pod: Json) -> Json:
     """Return the SharePod's spec, with `nodeName` turned into an affinity so that the scheduler runs."""
     spec: Json = copy.deepcopy(share_pod["spec"])
     if node := spec.pop("nodeName", None):
-        _select_node(spec, node)
+        require_nodes(spec, [named_node(node)])
     return spec
-
-
-def _select_node(spec: Json, node: str) -> None:
-    """Require the Node by name in every affinity term, because its hostname label may differ."""
-    parent = spec
-    for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
-        parent[key] = parent.get(key) or {}
-        parent = parent[key]
-    by_name = {"key": "metadata.name", "operator": "In", "values": [node]}
-    parent["nodeSelectorTerms"] = [
-        {**term, "matchFields": [*(term.get("matchFields") or ()), by_name]}
-        for term in parent.get("nodeSelectorTerms") or [{}]
-    ]
 
 
 def owns(share_pod: Json, pod: Json) -> bool:
