@@ -105,7 +105,7 @@ class Inventory:
 
     async def _publish(self, _: None) -> None:
         reading, node, has_slices = self.reading, self._view.node, self._dra_slices.exist
-        if not (reading and node and self._view.pods_synced) or has_slices is None:
+        if not (reading and node and self._view.pods.synced) or has_slices is None:
             return
         pods = list(self._view.pods.values())
         before = published_cards(node) if self.cards is None else self.cards

@@ -1,6 +1,7 @@
 """The agent's metrics, worked out at each scrape, so that a series goes with its card or pod."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -56,22 +57,14 @@ _POD = {
 }
 
 
+@dataclass(eq=False)
 class AgentMetrics(Collector):
-    def __init__(
-        self,
-        view: NodeView,
-        inventory: Inventory,
-        volumes: Volumes,
-        memory: Memory,
-        evictor: Evictor,
-        activity: Activity,
-    ) -> None:
-        self._view = view
-        self._inventory = inventory
-        self._volumes = volumes
-        self._memory = memory
-        self._evictor = evictor
-        self._activity = activity
+    _view: NodeView
+    _inventory: Inventory
+    _volumes: Volumes
+    _memory: Memory
+    _evictor: Evictor
+    _activity: Activity
 
     def collect(self) -> Iterator[Metric]:
         models = {card.uuid: card.model for card in self._inventory.cards or ()}

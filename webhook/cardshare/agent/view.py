@@ -38,10 +38,6 @@ class NodeView:
     def node(self) -> Json | None:
         return self._nodes.get(self.name)
 
-    @property
-    def pods_synced(self) -> bool:
-        return self.pods.synced
-
     async def follow_node(self) -> None:
         await self._nodes.run()
 

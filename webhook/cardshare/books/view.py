@@ -96,6 +96,11 @@ class BooksView(ABC):
         usage = self.node(ref.node)
         return usage.card(ref.card) if usage else None
 
+    def cards_of(self, allocation: Allocation) -> list[CardUsage]:
+        """Return the allocation's cards, but for any that their node no longer lists."""
+        usage = self.node(allocation.node)
+        return list(filter(None, map(usage.card, allocation.uuids))) if usage else []
+
     def quotas_left(self, pod: Pod) -> tuple[QuotaLeft, ...]:
         """Return what each of the pod's quotas leaves it.
 

@@ -118,10 +118,10 @@ class Layout:
             more = f" and {len(users) - _MOST_USERS} more" if len(users) > _MOST_USERS else ""
             yield from self.lines(f"used by {', '.join(users[:_MOST_USERS])}{more}", 2)
 
-    def pods(self, pods: Sequence[Json], indent: int = 2) -> Iterator[Text]:
+    def pods(self, pods: Sequence[Json]) -> Iterator[Text]:
         width = min(max((len(full_name(pod)) for pod in pods), default=0), 36)
         for pod in pods:
-            yield from self.lines(f"{full_name(pod):<{width}}  {share_text(pod)}", indent, hang=4)
+            yield from self.lines(f"{full_name(pod):<{width}}  {share_text(pod)}", 2, hang=4)
 
 
 def full_name(entry: Json) -> str:

@@ -38,12 +38,10 @@ class ScaleUpDelays(WorkQueue[str]):
 
     def delay_waiting_shares(self) -> None:
         """Queue each unschedulable share once. The queue keeps it until it is annotated."""
-        before, self._queued = (
-            self._queued,
-            {u for u, pod in self._books.waiting.items() if pod.unschedulable},
-        )
-        for uid in self._queued - before:
+        unschedulable = {uid for uid, pod in self._books.waiting.items() if pod.unschedulable}
+        for uid in unschedulable - self._queued:
             self.add(uid)
+        self._queued = unschedulable
 
     async def _annotate(self, uid: str) -> None:
         if share := self._books.waiting.get(uid):

@@ -14,7 +14,7 @@ from cardshare.deviceplugin.upkeep import Upkeep
 from cardshare.k8s.api import NODES, POD_TEMPLATES
 from cardshare.k8s.times import utc_now
 from cardshare.kube.books import LiveBooks
-from cardshare.kube.client import Kube, unless_overtaken
+from cardshare.kube.client import Kube
 from cardshare.kube.events import Recorder
 from cardshare.kube.queue import WorkQueue, repeat
 from cardshare.kube.reader import Reader
@@ -39,7 +39,6 @@ class ReservationController:
     ) -> None:
         self._live = live
         self._leads = leads
-        self._wake = wake
         reader, recorder = Reader(kube, "cardshare-extender"), Recorder(kube, "cardshare-extender")
         self._nodes = Store(reader, NODES, read_gpu_node, key=by_name)
         self._templates = Store(
@@ -50,7 +49,7 @@ class ReservationController:
         self.placeholders = Placeholders(kube, live.books, self._fleet, self._own, recorder)
         self._upkeep = Upkeep(kube, live.books, self._own, recorder)
         self._delays = ScaleUpDelays(kube, live.books)
-        self._waking = WorkQueue("waking a share", self._wake_if_there)
+        self._waking = WorkQueue("waking a share", wake)
         self._has_woken = self._has_seen_plugin = False
         self._last_round: object = None
 
@@ -86,10 +85,6 @@ class ReservationController:
         await self._upkeep.give_back()
         self._last_round = news
         return max(_GLANCE_SECONDS, min((time.process_time() - cpu) * _REST_FACTOR, _ROUND_SECONDS))
-
-    async def _wake_if_there(self, share: Pod) -> None:
-        with unless_overtaken():
-            await self._wake(share)
 
     async def _may_act(self) -> bool:
         """Return whether this replica leads and may have work. A cluster with no device plugin gives none."""

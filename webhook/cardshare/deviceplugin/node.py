@@ -16,6 +16,7 @@ from cardshare.deviceplugin.devices import Devices, Mode, mode_of, plugin_fault
 from cardshare.deviceplugin.pods import (
     PLACEHOLDER,
     RESERVATION,
+    Timers,
     grace_within,
     is_own,
     longest_grace,
@@ -67,8 +68,8 @@ class Reservations:
         self._has_volumes = has_volumes
         self._clock = clock
         self._by_card: dict[str, str] | None = None
-        self._idle_since: dict[str, datetime] = {}
-        self._closed_since: dict[str, datetime] = {}
+        self._timers = Timers()
+        self._closed: set[str] = set()
         self._released: set[str] = set()
 
     def mode(self, node: Json) -> Mode:
@@ -122,31 +123,22 @@ class Reservations:
         if self._by_card is None:
             self._by_card = {uuid: pod for uuid, (_, pod) in (read_tenures(node) or {}).items() if pod}
         listed = set(devices.by_card.values())
-        known = {uuid: name for uuid, name in self._by_card.items() if name not in listed} | {
-            **devices.by_card
-        }
+        known = {uuid: name for uuid, name in self._by_card.items() if name not in listed} | devices.by_card
         self._by_card = {uuid: name for uuid, name in known.items() if name in reservations}
         return self._by_card
 
     def _time_idleness(self, idle: set[str], now: datetime) -> None:
         """Close the cards that have been idle for long enough, and release those that have been closed."""
-        self._idle_since = {name: self._idle_since.get(name, now) for name in idle}
-        self._closed_since = {
-            name: self._closed_since.get(name, now)
-            for name, since in self._idle_since.items()
-            if (now - since).total_seconds() >= self._idle_seconds - _CLOSED_SECONDS
-        }
-        self._released.update(
-            name
-            for name, since in self._closed_since.items()
-            if (now - since).total_seconds() >= _CLOSED_SECONDS
-        )
+        self._timers.next_round(now.timestamp())
+        seconds = self._timers.seconds
+        self._closed = {name for name in idle if seconds(name) >= self._idle_seconds - _CLOSED_SECONDS}
+        self._released.update(name for name in self._closed if seconds(name, "closed") >= _CLOSED_SECONDS)
 
     def _tenure(
         self, uuid: str, by_card: Mapping[str, str], live: Mapping[str, Json], devices: Devices
     ) -> Tenure:
         if name := by_card.get(uuid):
-            ending = is_terminating(live[name]) or name in self._closed_since or name in self._released
+            ending = is_terminating(live[name]) or name in self._closed or name in self._released
             return Tenure(CardState.RELEASING if ending else CardState.SHARED, name)
         if (name := devices.by_card.get(uuid)) and name in live:
             return Tenure(

@@ -75,12 +75,7 @@ class Orders:
     def order_for(self, pod: Pod) -> Order | None:
         """Place a share, and return the order that it needs, if any."""
         if held := self.held_for(pod):
-            usage = self._ordered.node(held.node)
-            new = (
-                [card.ref.card for card in usage.cards if held.on(card.ref) and not card.open]
-                if usage
-                else []
-            )
+            new = [card.ref.card for card in self._ordered.cards_of(held) if not card.open]
             self._open(held.node, new)
             return Order(pod, len(new), held.node, held=True) if new else None
         demand = Demand(self._ordered, pod)

@@ -1,7 +1,6 @@
 """The reservations and placeholders as they are now, and the extender's writes to them."""
 
 import time
-from collections.abc import Callable, Hashable
 
 from cardshare.deviceplugin.pods import is_own
 from cardshare.k8s.api import PODS
@@ -17,24 +16,21 @@ _WATCH_LAG_SECONDS = 30
 class OwnPods(Store[Json]):
     """The pods of our namespace. Those that we create or delete show at once, ahead of the watch."""
 
-    def __init__(
-        self, kube: Kube, reader: Reader, namespace: str, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, kube: Kube, reader: Reader, namespace: str) -> None:
         super().__init__(reader, PODS, whole, namespace, labelSelector="app.kubernetes.io/name=cardshare")
         self.namespace = namespace
         self._kube = kube
-        self._clock = clock
         # By UID: a pod that we created, or None for one that was deleted, and when.
         self._written: dict[str, tuple[Json | None, float]] = {}
 
     def handle(self, change: Change, obj: Json) -> None:
         super().handle(change, obj)
         if change is Change.DELETE:
-            self._written[obj["metadata"]["uid"]] = (None, self._clock())
+            self._written[obj["metadata"]["uid"]] = (None, time.monotonic())
 
     def of_kind(self, kind: str) -> dict[str, Json]:
         """Return each RESERVATION or each PLACEHOLDER, by name."""
-        now = self._clock()
+        now = time.monotonic()
         self._written = {uid: it for uid, it in self._written.items() if now - it[1] < _WATCH_LAG_SECONDS}
         pods = {**self, **{uid: pod and self.get(uid, pod) for uid, (pod, _) in self._written.items()}}
         ours = (pod for pod in pods.values() if pod and is_own(full_name(pod), self.namespace, kind))
@@ -55,7 +51,7 @@ class OwnPods(Store[Json]):
     async def create(self, pod: Json) -> None:
         with unless_overtaken():
             created = await self._kube.create(PODS.path(self.namespace), pod)
-            self._written.setdefault(created["metadata"]["uid"], (created, self._clock()))
+            self._written.setdefault(created["metadata"]["uid"], (created, time.monotonic()))
             self.revision += 1
 
     async def delete(self, pod: Json, grace_seconds: int = 0, *, unchanged: bool = False) -> None:
@@ -66,7 +62,7 @@ class OwnPods(Store[Json]):
             options = {"gracePeriodSeconds": grace_seconds, "preconditions": preconditions}
             await self._kube.delete(PODS.path(self.namespace, metadata["name"]), options)
             if not grace_seconds:
-                self._written[metadata["uid"]] = (None, self._clock())
+                self._written[metadata["uid"]] = (None, time.monotonic())
             self.revision += 1
 
     async def nominate(self, name: str, node: str) -> None:
@@ -81,20 +77,3 @@ class OwnPods(Store[Json]):
     async def patch(self, name: str, patch: Json) -> None:
         with unless_overtaken():
             await self._kube.patch(f"{PODS.path(self.namespace)}/{name}", patch)
-
-
-class Timers:
-    """Measures how long something has been true. A timer runs for as long as each round asks for it."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._earlier: dict[Hashable, float] = {}
-        self._started: dict[Hashable, float] = {}
-
-    def next_round(self) -> None:
-        self._earlier, self._started = self._started, {}
-
-    def seconds(self, *key: Hashable) -> float:
-        """Return the time since the first of the unbroken run of rounds that have asked for this key."""
-        now = self._clock()
-        return now - self._started.setdefault(key, self._earlier.get(key, now))

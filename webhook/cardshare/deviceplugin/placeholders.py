@@ -8,7 +8,7 @@ chooses them, and the placeholder waits on that node.
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
 
@@ -17,8 +17,8 @@ from cardshare.books.records import Pod, Role
 from cardshare.deviceplugin import manifests
 from cardshare.deviceplugin.fleet import Avoid, Fleet, could_take
 from cardshare.deviceplugin.orders import Order, Orders, is_promised
-from cardshare.deviceplugin.own_pods import OwnPods, Timers
-from cardshare.deviceplugin.pods import PLACEHOLDER, RESERVATION
+from cardshare.deviceplugin.own_pods import OwnPods
+from cardshare.deviceplugin.pods import PLACEHOLDER, RESERVATION, Timers
 from cardshare.k8s.api import PODS, PRIORITY_CLASSES
 from cardshare.k8s.objects import Json, annotations_of, conditions_of, full_name, is_finished, is_terminating
 from cardshare.k8s.times import utc_now
@@ -42,22 +42,13 @@ _MOST_ORDERS_IN_A_ROUND = 32
 class Placeholders:
     """Keeps one placeholder for each order."""
 
-    def __init__(
-        self,
-        kube: Kube,
-        books: Books,
-        fleet: Fleet,
-        own: OwnPods,
-        recorder: Recorder,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, kube: Kube, books: Books, fleet: Fleet, own: OwnPods, recorder: Recorder) -> None:
         self._kube = kube
         self._books = books
         self._fleet = fleet
         self._own = own
         self._recorder = recorder
-        self._clock = clock
-        self._timers = Timers(clock)
+        self._timers = Timers()
         self._passed: dict[str, frozenset[str]] = {}
         self._won: dict[str, tuple[str, float]] = {}
         self._not_before: dict[str, float] = {}
@@ -76,7 +67,7 @@ class Placeholders:
         return self._ordered.get(pod.uid) == node and pod.uid not in self.refused()
 
     def refused(self) -> frozenset[str]:
-        return frozenset(uid for uid, until in self._refused.items() if self._clock() < until)
+        return frozenset(uid for uid, until in self._refused.items() if time.monotonic() < until)
 
     def unheard_of(self) -> list[Pod]:
         """Return the unschedulable shares whose nodes are not known, as after a restart."""
@@ -91,10 +82,10 @@ class Placeholders:
 
     async def run_once(self, template: Json, *, order: bool) -> None:
         """Hand over the cards that are won, and with `order` keep a placeholder for each order."""
-        self._timers.next_round()
+        self._timers.next_round(time.monotonic())
         for pod in self._own.of_kind(PLACEHOLDER).values():
             if is_finished(pod):
-                self._not_before[_share_uid(pod)] = self._clock() + 1
+                self._not_before[_share_uid(pod)] = time.monotonic() + 1
                 await self._own.delete(pod)
             elif self._has_won(pod):
                 await self._hand_over(template, pod)
@@ -117,7 +108,7 @@ class Placeholders:
         # A new node's cards were not known when the placeholder was bound to it.
         useful = share and usage and could_take(Demand(self._books, share), usage.node)
         if share and usage and useful and not is_promised(self._books, share, usage.node.name):
-            self._won[uid] = (usage.node.name, self._clock())
+            self._won[uid] = (usage.node.name, time.monotonic())
             node = usage.node.constraints
             with self._telling(share):
                 for name in manifests.reservation_names(won):
@@ -147,7 +138,7 @@ class Placeholders:
                 await self._own.delete(pod, unchanged=True)
         present = self._present()
         for uid, (each, pod) in wanted.items():
-            if uid not in present and self._clock() >= self._not_before.get(uid, 0):
+            if uid not in present and time.monotonic() >= self._not_before.get(uid, 0):
                 with unless_overtaken():
                     await self._queue(template, each, pod)
         present = self._present()
@@ -190,10 +181,7 @@ class Placeholders:
             avoid = Avoid() if order.held else avoids[key]
             if order.node or avoid.newcomers < _MOST_VAIN_NODES:
                 node = offered.constraints if offered else None
-                wanted[share.uid] = (
-                    order,
-                    manifests.placeholder(template, order, avoid, node, books.settings),
-                )
+                wanted[share.uid] = order, manifests.placeholder(template, order, avoid, node, books.settings)
             for_free_cards += bool(order.node and not order.held)
             if for_free_cards >= _MOST_ORDERS_IN_A_ROUND:
                 break
@@ -225,14 +213,14 @@ class Placeholders:
         """
         passed = self._passed.get(share.uid, frozenset())
         won_on, when = self._won.get(share.uid, ("", 0))
-        return passed | {won_on} if won_on and self._clock() - when < _RETRY_SECONDS else passed
+        return passed | {won_on} if won_on and time.monotonic() - when < _RETRY_SECONDS else passed
 
     async def _queue(self, template: Json, order: Order, placeholder: Json) -> None:
         """Create a placeholder. Pods are evicted for a held order, so its reservation is tried out too."""
         share, name = order.pod, placeholder["metadata"]["name"]
         pod = await self._kube.get(PODS.path(share.namespace, share.name))
         if any("persistentvolumeclaim" in c.get("message", "").lower() for c in conditions_of(pod)):
-            self._not_before[share.uid] = self._clock() + _RETRY_SECONDS  # No node would help it.
+            self._not_before[share.uid] = time.monotonic() + _RETRY_SECONDS  # No node would help it.
             return
         with self._telling(share):
             try:
@@ -259,7 +247,7 @@ class Placeholders:
         except ApiError as error:
             if error.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise
-            self._not_before[share.uid] = self._refused[share.uid] = self._clock() + _RETRY_SECONDS
+            self._not_before[share.uid] = self._refused[share.uid] = time.monotonic() + _RETRY_SECONDS
             message = f"cannot reserve a card: {error}"
             self._recorder.record_later("Pod", share.reference, "ReservationFailed", message)
 

@@ -1,5 +1,6 @@
-"""How the agent and the extender recognise reservations and placeholders, and read their ends."""
+"""How the agent and the extender recognise reservations and placeholders, and time their ends."""
 
+from collections.abc import Hashable
 from datetime import datetime
 
 from cardshare.k8s.objects import Json
@@ -43,3 +44,19 @@ def longest_grace(reservation: Json | None, now: datetime) -> int:
 def grace_within(reservation: Json | None, share: Json, now: datetime) -> int:
     """Return the share's own grace period, cut to what its reservation leaves."""
     return min(max(own_grace(share), 1), longest_grace(reservation, now))
+
+
+class Timers:
+    """Measures how long something has been true. A timer runs for as long as each round asks for it."""
+
+    def __init__(self) -> None:
+        self._now = 0.0
+        self._earlier: dict[Hashable, float] = {}
+        self._started: dict[Hashable, float] = {}
+
+    def next_round(self, now: float) -> None:
+        self._now, self._earlier, self._started = now, self._started, {}
+
+    def seconds(self, *key: Hashable) -> float:
+        """Return the time since the first of the unbroken run of rounds that have asked for this key."""
+        return self._now - self._started.setdefault(key, self._earlier.get(key, self._now))

@@ -6,7 +6,7 @@ agent cannot, gives cards back to whole-card pods, and covers for an agent that 
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from cardshare.books.allocation import CardRef
 from cardshare.books.books import Books
@@ -16,9 +16,10 @@ from cardshare.deviceplugin.deletions import delete_pods
 from cardshare.deviceplugin.manifests import staying
 from cardshare.deviceplugin.node import Deletion, is_cordoned
 from cardshare.deviceplugin.orders import coming_back
-from cardshare.deviceplugin.own_pods import OwnPods, Timers
+from cardshare.deviceplugin.own_pods import OwnPods
 from cardshare.deviceplugin.pods import (
     RESERVATION,
+    Timers,
     grace_within,
     is_own,
     lost_message,
@@ -36,22 +37,15 @@ _AGENT_SECONDS = 30
 
 
 class Upkeep:
-    def __init__(
-        self,
-        kube: Kube,
-        books: Books,
-        own: OwnPods,
-        recorder: Recorder,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, kube: Kube, books: Books, own: OwnPods, recorder: Recorder) -> None:
         self._kube = kube
         self._books = books
         self._own = own
         self._recorder = recorder
-        self._timers = Timers(clock)
+        self._timers = Timers()
 
     async def run_once(self) -> None:
-        self._timers.next_round()
+        self._timers.next_round(time.monotonic())
         reservations, cards = self._own.of_kind(RESERVATION), dict(self._reserved_cards())
         for name, card in cards.items():
             reservation = reservations.get(name)

@@ -9,7 +9,7 @@ from cardshare.deviceplugin.manifests import with_one_card
 from cardshare.deviceplugin.pods import RESERVATION
 from cardshare.k8s.api import LIMIT_RANGES, POD_TEMPLATES, RESOURCE_QUOTAS
 from cardshare.k8s.objects import Json, is_finished, is_terminating
-from cardshare.k8s.times import Clock, utc_now
+from cardshare.k8s.times import utc_now
 from cardshare.kube.client import ApiError, Kube
 from cardshare.kube.installation import SETTINGS, DamagedSettings, namespace_of, settings_in
 from cardshare.settings import Settings
@@ -67,7 +67,7 @@ class Survey:
         return f"kubectl -n {self.namespace} {words}"
 
 
-async def take_survey(kube: Kube, clock: Clock = utc_now) -> Survey:
+async def take_survey(kube: Kube) -> Survey:
     configurations = [await kube.find(f"{kind}/{CONFIGURATION}") for kind in CONFIGURATION_KINDS]
     namespace = namespace_of(*configurations)
     settings = await _read_settings(kube, namespace)
@@ -79,7 +79,7 @@ async def take_survey(kube: Kube, clock: Clock = utc_now) -> Survey:
         kube.find(f"/apis/coordination.k8s.io/v1/{inside}/leases/cardshare-scheduler"),
         kube.find(f"/apis/storage.k8s.io/v1/csidrivers/{names.CSI_DRIVER}"),
     )
-    now = clock()  # beside the Lease, which is judged by it
+    now = utc_now()  # beside the Lease, which is judged by it
     runtime_class, secret = settings.runtime_class_name, _tls_secret_name(webhook)
     own_pods = kube.items(f"/api/v1/{inside}/pods", labelSelector="app.kubernetes.io/name=cardshare")
     adopting = kube.items("/api/v1/namespaces", labelSelector=f"{names.ADOPT_LABEL}=true")

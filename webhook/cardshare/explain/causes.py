@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cardshare.books.allocation import Allocation, CardRef
+from cardshare.books.allocation import Allocation
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import CardUsage, NodeUsage
 from cardshare.books.view import BooksView
@@ -124,13 +124,8 @@ def cause_among(demand: Demand, nodes: Sequence[NodeUsage]) -> str:
     return f"on the {_NODES_EXPLAINED} nodes with the most room, {main_cause(demand, closest)}"
 
 
-def cards_of(books: BooksView, allocation: Allocation) -> list[CardUsage]:
-    """Return the allocation's cards, but for any that their node no longer lists."""
-    return [card for uuid in allocation.uuids if (card := books.card(CardRef(allocation.node, uuid)))]
-
-
 def indexes_of(books: BooksView, allocation: Allocation) -> list[int]:
-    return [usage.card.index for usage in cards_of(books, allocation)]
+    return [usage.card.index for usage in books.cards_of(allocation)]
 
 
 def place_name(node: str, cards: Sequence[int]) -> str:

@@ -108,8 +108,7 @@ class Rehearsal:
     def lacking(self, remedy: Remedy) -> dict[Quota, Spent]:
         """Return by how much each quota is too small for a remedy that has run, and for the whole group."""
         trial = self.trial(replace(remedy, quotas=tuple(map(lifted, self.quotas))), remedy.allocation.node)
-        demand, usage = Demand(trial.snapshot, self.pod), next(trial.snapshot.nodes(trial.nodes))
-        cards = [card for card in usage.cards if remedy.allocation.on(card.ref)]
+        demand, cards = Demand(trial.snapshot, self.pod), trial.snapshot.cards_of(remedy.allocation)
         rest = self._rest_of_the_group(demand, remedy, cards)
         found = {quota: self.lacking_on(demand, cards, quota, remedy, rest) for quota in self.quotas}
         return {quota: lacks for quota, lacks in found.items() if lacks != Spent()}

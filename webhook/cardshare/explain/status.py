@@ -11,7 +11,7 @@ from cardshare.books.quotas import scopes_of
 from cardshare.books.records import Pod, named
 from cardshare.books.resources import Resources
 from cardshare.books.usage import CardUsage, Hold, NodeUsage
-from cardshare.explain.causes import cards_of, cause_among, has_room
+from cardshare.explain.causes import cause_among, has_room
 from cardshare.explain.likeness import like_cards
 from cardshare.explain.quotas import quota_entry
 from cardshare.explain.reports import (
@@ -133,7 +133,7 @@ def open_cards(nodes: Sequence[NodeUsage]) -> list[CardUsage]:
 
 
 def _placed(books: Books, pod: Pod) -> PlacedPod:
-    cards = cards_of(books, pod.allocation) if pod.allocation else []
+    cards = books.cards_of(pod.allocation) if pod.allocation else []
     return {
         **pod_entry(pod),
         "node": pod.node,

@@ -10,7 +10,7 @@ from cardshare.books.cards import CardState
 from cardshare.books.records import BasePod, Pod, ResizeReason
 from cardshare.books.reports import NO_REPORT
 from cardshare.books.usage import CardUsage, NodeUsage
-from cardshare.explain.causes import Cause, cards_of, causes, each_card, usable_cards
+from cardshare.explain.causes import Cause, causes, each_card, usable_cards
 from cardshare.explain.changes import change_of
 from cardshare.explain.edits import changed_annotations
 from cardshare.explain.likeness import for_like_cards
@@ -41,7 +41,7 @@ def explain_booked(
     books: Books, pod: Pod, allocation: Allocation, *, own_pods_first: bool = False
 ) -> PodAnswer:
     """Return the pod's cards, each with its neighbours."""
-    cards = [card_entry(card) for card in cards_of(books, allocation)]
+    cards = [card_entry(card) for card in books.cards_of(allocation)]
     for entry in cards:
         entry["pods"] = [p for p in entry["pods"] if (p["namespace"], p["name"]) != (pod.namespace, pod.name)]
     return {

@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import chain
 from typing import Literal, get_args
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -33,33 +33,31 @@ Beneficiary = Literal["waiting_pod", "neighbour"]
 class PlacementMetrics(Collector):
     """The gauges are read from the books at each scrape, so they cannot disagree with them."""
 
-    def __init__(self, live: LiveBooks, waitlist: Waitlist, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, live: LiveBooks, waitlist: Waitlist) -> None:
         self._live = live
         self._waitlist = waitlist
-        self._clock = clock
+        self._counted = own = CollectorRegistry()
         self.request_seconds = Histogram(
             "cardshare_extender_request_seconds",
             "Time to answer the scheduler.",
             ["verb"],
             buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
-            registry=None,
+            registry=own,
         )
         self._wait_seconds = Histogram(
             "cardshare_placement_wait_seconds",
             "Time from a pod's creation, which is known to the second, to its bind.",
             buckets=(1, 2, 5, 15, 60, 300, 1800, 7200),
-            registry=None,
+            registry=own,
         )
         self._binds = Counter(
-            "cardshare_binds", "Tries to bind, by how they ended.", ["outcome"], registry=None
+            "cardshare_binds", "Tries to bind, by how they ended.", ["outcome"], registry=own
         )
         for outcome in get_args(Outcome):
             self._binds.labels(outcome)
-        self._preemptions = Counter("cardshare_preemptions", "Plans that evicted pods.", registry=None)
-        self._victims = Counter("cardshare_preemption_victims", "Pods that those evicted.", registry=None)
-        self._gave_way = Counter(
-            "cardshare_idle_evictions", "Idle pods that gave way.", ["to"], registry=None
-        )
+        self._preemptions = Counter("cardshare_preemptions", "Plans that evicted pods.", registry=own)
+        self._victims = Counter("cardshare_preemption_victims", "Pods that those evicted.", registry=own)
+        self._gave_way = Counter("cardshare_idle_evictions", "Idle pods that gave way.", ["to"], registry=own)
         for beneficiary in get_args(Beneficiary):
             self._gave_way.labels(beneficiary)
 
@@ -77,20 +75,10 @@ class PlacementMetrics(Collector):
     def bound(self, pod: Pod) -> None:
         self.bind_ended("bound")
         if pod.created:
-            self._wait_seconds.observe(
-                max(self._clock() - datetime.fromisoformat(pod.created).timestamp(), 0)
-            )
+            self._wait_seconds.observe(max(time.time() - datetime.fromisoformat(pod.created).timestamp(), 0))
 
     def collect(self) -> Iterator[Metric]:
-        for metric in (
-            self.request_seconds,
-            self._wait_seconds,
-            self._binds,
-            self._preemptions,
-            self._victims,
-            self._gave_way,
-        ):
-            yield from metric.collect()
+        yield from self._counted.collect()
         books, waiting = self._live.books, self._waitlist.reasons()
         yield _gauge("books_synced", "1 while the books follow the cluster.", self._live.synced)
         yield _gauge("pending_pods", "Share pods with no node, for any cause.", len(books.waiting))
@@ -123,7 +111,7 @@ def _card_gauges(nodes: list[NodeUsage]) -> Iterator[Metric]:
     healthy = open_cards(nodes)
     rooms = {
         "booked": Resources.total(card.booked for card in cards),
-        "held": Resources.total(hold.room for card in healthy for hold in card.holds),
+        "held": Resources.total(card.held for card in healthy),
         "free": Resources.total(card.free for card in healthy),
     }
     memory = {state: room.memory_mib * MIB for state, room in rooms.items()}

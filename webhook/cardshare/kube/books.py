@@ -44,12 +44,13 @@ _OPTIONAL = (
     _Source(api.RESOURCE_QUOTAS, Books.put_quota, Books.drop_quota),
     _Source(api.DISRUPTION_BUDGETS, Books.put_budget, Books.drop_budget),
 )
+_SOURCES = (*_ESSENTIAL, *_OPTIONAL)
 
 
 async def load_books(kube: Kube, settings: Settings) -> Books:
     """Return the books as they are now. What placement can do without is left out if it is forbidden."""
     books, reader = Books(settings, as_if_reserved=True), Reader(kube)
-    for source in (*_ESSENTIAL, *_OPTIONAL):
+    for source in _SOURCES:
         with ignoring(HTTPStatus.FORBIDDEN) if source in _OPTIONAL else ignoring():
             await reader.load(source.resource, partial(source.put, books), fieldSelector=source.selector)
     return books
@@ -65,18 +66,17 @@ class LiveBooks:
     def __init__(self, kube: Kube, settings: Settings, *, placing: bool = False) -> None:
         self.books = Books(settings, time.monotonic if placing else None, as_if_reserved=not placing)
         self._reader = Reader(kube, "cardshare-extender" if placing else None)
-        self._sources = (*_ESSENTIAL, *_OPTIONAL)
         self._synced: set[_Source] = set()
         self._relist = asyncio.Event()
         self._changed = asyncio.Event()
 
     @property
     def synced(self) -> bool:
-        return len(self._synced) == len(self._sources) and not self._relist.is_set()
+        return len(self._synced) == len(_SOURCES) and not self._relist.is_set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for source in self._sources:
+            for source in _SOURCES:
                 if source is not _PODS:
                     tasks.create_task(self._follow(source))
             while True:

@@ -150,8 +150,7 @@ def carry_out(snapshot: Snapshot, pod: Pod, plan: Plan) -> None:
         node = next(snapshot.nodes([plan.allocation.node])).node
         host = node.host.minus(reservation_cost(snapshot.settings, len(plan.to_reserve)))
         snapshot.put_node(replace(node.with_cards(plan.to_reserve, CardState.SHARED), host=host))
-    demand, usage = Demand(snapshot, pod), next(snapshot.nodes([plan.allocation.node]))
-    snapshot.add(pod, allocation_of(demand, [card for card in usage.cards if plan.allocation.on(card.ref)]))
+    snapshot.add(pod, allocation_of(Demand(snapshot, pod), snapshot.cards_of(plan.allocation)))
 
 
 def _who_may_go(

@@ -62,8 +62,7 @@ def to_assume(old: Allocation, new: Allocation) -> Allocation | None:
 def _judge_change(books: BooksView, asking: Pod, old: Allocation) -> Resize:
     if not asking.report.follows and asking.share != asking.stated:
         return Resize(None, ResizeReason.INFEASIBLE, _OLD_HOOK)
-    node = books.node(old.node)
-    cards = list(filter(None, map(node.card, old.uuids))) if node else []
+    cards = books.cards_of(old)
     if len(cards) != asking.share.count:
         return Resize(None, ResizeReason.DEFERRED, _NO_CARDS)
     demand = Demand(books, asking)

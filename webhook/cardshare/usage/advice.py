@@ -139,10 +139,8 @@ def _memory_fit(seen: Evidence) -> _Finding | None:
 
 def _time_short(seen: Evidence) -> _Finding | None:
     """The hook throttles a pod either at its own limit, or to give a neighbour its request."""
-    throttled, peak = (
-        seen.most(lambda card: card["meanThrottledMilli"]),
-        seen.most(lambda card: card["peakMilli"]),
-    )
+    throttled = seen.most(lambda card: card["meanThrottledMilli"])
+    peak = seen.most(lambda card: card["peakMilli"])
     observed, share = seen.least(lambda card: card["timedSeconds"]), seen.share
     if throttled is None or peak is None or throttled < _OFTEN_MILLI or observed < SECONDS_TO_GROW:
         return None
