@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from cardshare.controllers.sharepods import run_controller
+from cardshare.controllers.sharepods import SharePodController
 from cardshare.k8s.api import PODS, SHARE_PODS
 from cardshare.kube.client import ApiError, Unreachable
 from cardshare.share.sharepods import pod_for
@@ -25,7 +25,7 @@ def share_pod(name, **spec):
 @pytest.fixture
 async def api():
     api = MemoryApi()
-    async with api.serving(run_controller(api)):
+    async with api.serving(SharePodController(api).run()):
         yield api
 
 

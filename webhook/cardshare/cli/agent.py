@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cardshare.agent.assembly import Agent
+from cardshare.agent.assembly import serve_agent
 from cardshare.cli.options import ConfigOption, ContextOption, KubeconfigOption, fail, load_settings
 from cardshare.k8s.objects import quote
 from cardshare.kube.client import connect
@@ -52,7 +52,9 @@ def command(
 
     async def serve() -> None:
         async with connect(kubeconfig, context) as kube:
-            agent = Agent(kube, settings, node, kubelet_dir.absolute(), namespace or kube.namespace, labels)
-            await agent.serve(host or None, port)
+            home = namespace or kube.namespace
+            await serve_agent(
+                kube, settings, node, kubelet_dir.absolute(), home, labels, (host or None, port)
+            )
 
     run(serve())

@@ -8,7 +8,7 @@ import typer
 
 from cardshare.admission.review import MAX_BODY
 from cardshare.cli.options import ConfigOption, ContextOption, KubeconfigOption, fail, load_settings
-from cardshare.controllers.sharepods import run_controller
+from cardshare.controllers.sharepods import SharePodController
 from cardshare.kube.client import Kube, connect
 from cardshare.runtime.logs import log_as_json
 from cardshare.runtime.server import Server, run
@@ -97,4 +97,4 @@ def _add_cluster_work(server: Server, kube: Kube, settings: Settings, namespace:
     add_inquiries(server.app, {"usage": agents.usage, **Explainer(kube, view).answerers})
     server.background("agent watch", agents.pods.run)
     if "kubeshare" in settings.dialects:
-        server.background("SharePods", partial(run_controller, kube))
+        server.background("SharePods", SharePodController(kube).run)

@@ -27,7 +27,7 @@ from cardshare.explain.why import explain_booked, explain_waiting
 from cardshare.k8s.api import EVENTS, PODS
 from cardshare.k8s.objects import Json, annotations_of, condition_of, is_finished, labels_of, quote, status_of
 from cardshare.kube.client import ApiError, Kube
-from cardshare.kube.inquiries import Unanswered, ask, ask_why
+from cardshare.kube.inquiries import Unanswered, ask
 from cardshare.share import names
 from cardshare.share.live import booked_share
 
@@ -92,7 +92,8 @@ async def _pod(kube: Kube, obj: Json) -> PodAnswer:
     except ApiError as error:
         if not is_forbidden(error):
             raise
-        explained = await ask_why(kube, pod)
+        question = {"name": pod.name, "uid": pod.uid, "bound": pod.allocation is not None}
+        explained = cast(PodAnswer, await ask(kube, pod.namespace, "why", question))
     # The webhook may have seen the pod bound since it was read here.
     if "node" in explained:
         stuck = await _last_warning(kube, obj) if phase == "Pending" else None

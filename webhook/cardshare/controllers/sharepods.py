@@ -20,11 +20,6 @@ from cardshare.share.model import Share
 Key = tuple[str, str]
 
 
-async def run_controller(kube: Kube) -> None:
-    """Give each SharePod a Pod and keep its status current, until cancelled."""
-    await _Controller(kube).run()
-
-
 def _status(share_pod: Json, pod: Json) -> Json:
     """Return the SharePod's status, with what its Pod has booked now."""
     record = read_pod(pod)
@@ -43,7 +38,9 @@ def _key(obj: Json) -> Key:
     return obj["metadata"]["namespace"], obj["metadata"]["name"]
 
 
-class _Controller:
+class SharePodController:
+    """Gives each SharePod a Pod, and keeps its status current."""
+
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._reader = Reader(kube, "cardshare-webhook")

@@ -7,7 +7,7 @@ from datetime import datetime
 from cardshare.agent import dra
 from cardshare.deviceplugin.manifests import with_one_card
 from cardshare.deviceplugin.pods import RESERVATION
-from cardshare.k8s.api import LIMIT_RANGES, POD_TEMPLATES, RESOURCE_QUOTAS
+from cardshare.k8s import api
 from cardshare.k8s.objects import Json, is_finished, is_terminating
 from cardshare.k8s.times import utc_now
 from cardshare.kube.client import ApiError, Kube
@@ -71,18 +71,17 @@ async def take_survey(kube: Kube) -> Survey:
     configurations = [await kube.find(f"{kind}/{CONFIGURATION}") for kind in CONFIGURATION_KINDS]
     namespace = namespace_of(*configurations)
     settings = await _read_settings(kube, namespace)
-    inside = f"namespaces/{namespace}"
     webhook, scheduler, agent, lease, csi_driver = await asyncio.gather(
-        kube.find(f"/apis/apps/v1/{inside}/deployments/cardshare-webhook"),
-        kube.find(f"/apis/apps/v1/{inside}/deployments/cardshare-scheduler"),
-        kube.find(f"/apis/apps/v1/{inside}/daemonsets/cardshare-agent"),
-        kube.find(f"/apis/coordination.k8s.io/v1/{inside}/leases/cardshare-scheduler"),
+        kube.find(api.DEPLOYMENTS.path(namespace, "cardshare-webhook")),
+        kube.find(api.DEPLOYMENTS.path(namespace, "cardshare-scheduler")),
+        kube.find(api.DAEMON_SETS.path(namespace, "cardshare-agent")),
+        kube.find(api.LEASES.path(namespace, "cardshare-scheduler")),
         kube.find(f"/apis/storage.k8s.io/v1/csidrivers/{names.CSI_DRIVER}"),
     )
     now = utc_now()  # beside the Lease, which is judged by it
-    runtime_class, secret = settings.runtime_class_name, _tls_secret_name(webhook)
-    own_pods = kube.items(f"/api/v1/{inside}/pods", labelSelector="app.kubernetes.io/name=cardshare")
-    adopting = kube.items("/api/v1/namespaces", labelSelector=f"{names.ADOPT_LABEL}=true")
+    runtime, secret = settings.runtime_class_name, _tls_secret_name(webhook)
+    own_pods = kube.items(api.PODS.path(namespace), labelSelector="app.kubernetes.io/name=cardshare")
+    adopting = kube.items(api.NAMESPACES.path(), labelSelector=f"{names.ADOPT_LABEL}=true")
     return Survey(
         now=now,
         namespace=namespace,
@@ -93,14 +92,12 @@ async def take_survey(kube: Kube) -> Survey:
         workloads={"webhook": webhook, "scheduler": scheduler, "agent": agent},
         own_pods=[pod async for pod in own_pods],
         share_pods=await live_share_pods(kube),
-        unplaced_pods=[pod async for pod in kube.items("/api/v1/pods", fieldSelector=_UNPLACED)],
-        nodes=[node async for node in kube.items("/api/v1/nodes")],
+        unplaced_pods=[pod async for pod in kube.items(api.PODS.path(), fieldSelector=_UNPLACED)],
+        nodes=[node async for node in kube.items(api.NODES.path())],
         lease=lease,
         csi_driver=csi_driver,
-        runtime_class=await kube.find(f"/apis/node.k8s.io/v1/runtimeclasses/{runtime_class}")
-        if runtime_class
-        else None,
-        tls_secret=await kube.find(f"/api/v1/{inside}/secrets/{secret}") if secret else None,
+        runtime_class=await kube.find(api.RUNTIME_CLASSES.path(name=runtime)) if runtime else None,
+        tls_secret=await kube.find(api.SECRETS.path(namespace, secret)) if secret else None,
         quotas=await _quotas(kube),
         reservation_trial=await _try_a_reservation(kube, namespace),
         dra_nodes=await _dra_nodes(kube),
@@ -119,7 +116,7 @@ async def _quotas(kube: Kube) -> list[Json] | None:
     try:
         return [
             {**obj, "apiVersion": kind.api_version, "kind": kind.kind}
-            for kind in (RESOURCE_QUOTAS, LIMIT_RANGES)
+            for kind in (api.RESOURCE_QUOTAS, api.LIMIT_RANGES)
             async for obj in kube.items(kind.path())
         ]
     except ApiError:
@@ -128,7 +125,7 @@ async def _quotas(kube: Kube) -> list[Json] | None:
 
 async def live_share_pods(kube: Kube) -> list[Json]:
     """Return every pod that still needs cardshare, whether to start or to finish deleting."""
-    pods = kube.items("/api/v1/pods", fieldSelector=f"spec.schedulerName={names.SCHEDULER}")
+    pods = kube.items(api.PODS.path(), fieldSelector=f"spec.schedulerName={names.SCHEDULER}")
     return [pod async for pod in pods if not is_finished(pod)]
 
 
@@ -172,14 +169,14 @@ async def _try_a_share(kube: Kube, namespace: str) -> Json | ApiError:
 
 
 async def _try_a_reservation(kube: Kube, namespace: str) -> Json | ApiError | None:
-    if (template := await kube.find(POD_TEMPLATES.path(namespace, RESERVATION))) is None:
+    if (template := await kube.find(api.POD_TEMPLATES.path(namespace, RESERVATION))) is None:
         return None
     return await _dry_run(kube, namespace, with_one_card(template, f"{RESERVATION}-trial"))
 
 
 async def _dry_run(kube: Kube, namespace: str, pod: Json) -> Json | ApiError:
     try:
-        return await kube.create(f"/api/v1/namespaces/{namespace}/pods", pod, dryRun="All")
+        return await kube.create(api.PODS.path(namespace), pod, dryRun="All")
     except ApiError as error:
         return error
 

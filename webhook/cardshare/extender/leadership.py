@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from cardshare.k8s.api import LEASES
 from cardshare.kube.books import LiveBooks
 from cardshare.kube.client import Kube, KubeError
 
@@ -38,7 +39,7 @@ class Leadership:
     ) -> None:
         self._kube = kube
         self._live = live
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{LEASE}"
+        self._path = LEASES.path(namespace, LEASE)
         self._hostname = hostname
         self._clock = clock
         self._term: tuple[str, int] | None = None

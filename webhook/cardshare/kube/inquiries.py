@@ -3,10 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Collection
-from typing import cast
 
-from cardshare.books.records import Pod
-from cardshare.explain.reports import PodAnswer
 from cardshare.k8s.api import INQUIRIES
 from cardshare.k8s.objects import Json
 from cardshare.kube.client import ApiError, Kube, KubeError
@@ -35,12 +32,6 @@ async def ask(kube: Kube, namespace: str, topic: str, question: Json) -> Json:
         raise Unanswered("cardshare's webhook gave no answer; try again, or run cardshare doctor")
     answer: Json = json.loads(reply["answer"])
     return answer
-
-
-async def ask_why(kube: Kube, pod: Pod) -> PodAnswer:
-    """Return the part of the answer of `why` that needs the books, with no name from another namespace."""
-    question = {"name": pod.name, "uid": pod.uid, "bound": pod.allocation is not None}
-    return cast(PodAnswer, await ask(kube, pod.namespace, "why", question))
 
 
 async def ask_usage(
