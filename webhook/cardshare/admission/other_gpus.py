@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 from cardshare.admission.notes import WARNING
 from cardshare.admission.patch import name_of
-from cardshare.k8s.objects import (
-    ANNOTATIONS,
-    Json,
-    Problem,
-    annotations_of,
-    quote,
-    resource_entries,
-)
+from cardshare.k8s.objects import ANNOTATIONS, Json, Problem, annotations_of, quote, resource_entries
 from cardshare.settings import Settings
 from cardshare.share import names
 from cardshare.share.reading import counts_of

@@ -6,15 +6,7 @@ from typing import Any
 from cardshare.admission import inject
 from cardshare.admission.notes import WARNING
 from cardshare.admission.patch import Patch, pointer
-from cardshare.k8s.objects import (
-    FieldPath,
-    Json,
-    Problem,
-    annotations_of,
-    labels_of,
-    quote,
-    resource_entries,
-)
+from cardshare.k8s.objects import FieldPath, Json, Problem, annotations_of, labels_of, quote, resource_entries
 from cardshare.k8s.quantity import whole_quantity
 from cardshare.settings import Settings
 from cardshare.share import names

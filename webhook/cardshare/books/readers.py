@@ -5,12 +5,7 @@ from functools import lru_cache
 from sys import intern
 
 from cardshare.books.allocation import Allocation, allocation_from, read_hold
-from cardshare.books.cards import (
-    Card,
-    InventoryError,
-    decode_cards,
-    read_tenures,
-)
+from cardshare.books.cards import Card, InventoryError, decode_cards, read_tenures
 from cardshare.books.faults import Fault, FaultKind
 from cardshare.books.quotas import scopes_of
 from cardshare.books.records import (

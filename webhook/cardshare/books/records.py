@@ -7,23 +7,15 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cardshare.books.allocation import Allocation, CardRef, CardShare, PodHold
-from cardshare.books.cards import (
-    Card,
-    CardState,
-    Tenure,
-)
+from cardshare.books.cards import Card, CardState, Tenure
 from cardshare.books.faults import Fault
 from cardshare.books.quotas import Scopes, Spent
 from cardshare.books.reports import NO_REPORT, Report
 from cardshare.books.resources import Resources, immutable
 from cardshare.k8s.eligibility import NodeConstraints
 from cardshare.k8s.host import NO_HOST_RESOURCES, HostResources
-from cardshare.k8s.objects import (
-    Json,
-)
-from cardshare.k8s.pods import (
-    Controller,
-)
+from cardshare.k8s.objects import Json
+from cardshare.k8s.pods import Controller
 from cardshare.share import names
 from cardshare.share.model import Share
 from cardshare.share.names import NVIDIA_RESOURCE

@@ -17,13 +17,7 @@ from cardshare.deviceplugin.manifests import staying
 from cardshare.deviceplugin.node import Deletion, is_cordoned
 from cardshare.deviceplugin.orders import coming_back
 from cardshare.deviceplugin.own_pods import OwnPods
-from cardshare.deviceplugin.pods import (
-    RESERVATION,
-    Timers,
-    grace_within,
-    is_own,
-    lost_message,
-)
+from cardshare.deviceplugin.pods import RESERVATION, Timers, grace_within, is_own, lost_message
 from cardshare.k8s.api import PODS
 from cardshare.k8s.objects import Json, is_finished, is_terminating
 from cardshare.k8s.times import utc_now

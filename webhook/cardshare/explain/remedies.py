@@ -13,11 +13,7 @@ from cardshare.books.view import spent_by
 from cardshare.explain.causes import has_room
 from cardshare.explain.edits import fewer_cards, smaller_shares
 from cardshare.explain.likeness import like_cards
-from cardshare.explain.quotas import (
-    existing,
-    lifted,
-    requested,
-)
+from cardshare.explain.quotas import existing, lifted, requested
 from cardshare.explain.rehearsal import Rehearsal, Remedy
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import could_fit

@@ -14,13 +14,7 @@ from aiohttp import web
 from prometheus_client import Counter, Histogram
 
 from cardshare.admission.quotas import LIMIT_RANGE, name_limit_ranges
-from cardshare.admission.review import (
-    MalformedReview,
-    ReviewRequest,
-    decide,
-    parse_review,
-    render_review,
-)
+from cardshare.admission.review import MalformedReview, ReviewRequest, decide, parse_review, render_review
 from cardshare.admission.updates import judge_binding
 from cardshare.admission.verdict import Verdict, limit_above_cards
 from cardshare.explain.drains import is_budget
