@@ -82,3 +82,18 @@ def test_only_containers_that_keep_running_take_host_ports():
         "containers": [listening(3)],
     }
     assert host_ports(spec) == (("TCP", "0.0.0.0", 2), ("TCP", "0.0.0.0", 3))
+
+
+@pytest.mark.parametrize(
+    ("spec", "best_effort"),
+    [
+        ({}, True),
+        ({"overhead": {"cpu": "1"}}, True),
+        ({"containers": [{"name": "a", "resources": {"limits": {"example.com/fpga": "1"}}}]}, True),
+        ({"containers": [{"name": "a", "resources": {"limits": {"memory": "1Gi"}}}]}, False),
+        ({"initContainers": [{"name": "a", "resources": {"requests": {"cpu": "1"}}}]}, False),
+        ({"resources": {"limits": {"cpu": "1"}}}, False),
+    ],
+)
+def test_a_pod_that_names_neither_cpu_nor_memory_is_best_effort(spec, best_effort):
+    assert requests_of({"spec": {"containers": [{"name": "a"}], **spec}}).best_effort is best_effort

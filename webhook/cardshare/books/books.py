@@ -424,7 +424,7 @@ class Books(BooksView):
         Summing a node with such a group calls `held_before`. If nothing has called that since the last
         change, the groups' nodes are invalid already.
         """
-        if namespace in self.tables.quotas:
+        if self.tables.quotas.get(namespace):
             self.tables.revision += 1
             self._spent_in.pop(namespace, None)
             if self._held_before.pop(namespace, None):

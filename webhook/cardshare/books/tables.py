@@ -17,11 +17,11 @@ class Index(dict[Key, dict[Hashable, Record]]):
     """Maps a key to records, each under its own ID. A key with no records takes no memory."""
 
     def of(self, key: Key) -> list[Record]:
-        return list(self[key].values()) if key in self else []
+        return list(records.values()) if (records := self.get(key)) else []
 
     def put(self, key: Key, uid: Hashable, record: Record) -> None:
-        if key in self:
-            self[key][uid] = record
+        if records := self.get(key):
+            records[uid] = record
         else:
             self[key] = {uid: record}
 
