@@ -201,7 +201,7 @@ class Holds:
         self._requests.note_changes(changed)
         earlier, self._no_hold = self._no_hold, {}
         self._progress = {uid: progress for uid, progress in self._progress.items() if uid in books.holds}
-        for pod in self._asking(self._requests.uids() | books.holds.keys()):
+        for pod in self._asking(self._requests.keys() | books.holds.keys()):
             try:
                 self._review_pod(pod, changed, earlier)
             except Exception:

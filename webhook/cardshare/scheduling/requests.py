@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from math import inf
 
 from cardshare.books.books import Books
@@ -26,45 +27,35 @@ class Request:
     heard: float = -inf
 
 
-class Requests:
+class Requests(dict[str, Request]):
     """The scheduler reports the shares that it refuses. The other pods that ask are found in the books.
 
-    `top` is the highest priority among them.
+    The requests are by the pod's UID, and `top` is the highest priority among them.
     """
 
     def __init__(self, books: Books) -> None:
         self.top = -inf
         self._books = books
-        self._by_uid: dict[str, Request] = {}
         self._given_up: set[str] = set()
         self._idle_nodes: set[str] = set()
-
-    def get(self, uid: str) -> Request | None:
-        return self._by_uid.get(uid)
-
-    def uids(self) -> set[str]:
-        return set(self._by_uid)
 
     def refused(self, pod: Pod, nodes: Iterable[str], now: float) -> Request:
         return self._put(Request(pod, shared_nodes(frozenset(nodes)), heard=now))
 
     def proposed(self, pod: Pod, victims: Mapping[str, Sequence[str]], now: float) -> Request:
-        last = self._by_uid.get(pod.uid)
+        last = self.get(pod.uid)
         same_cycle = last and not last.proposed and now - last.heard < _SAME_CYCLE_SECONDS
         return self._put(Request(pod, last.nodes if last and same_cycle else frozenset(), victims, now))
 
     def give_up(self, pod: Pod) -> None:
         """Forget the pod until it is reported again."""
-        self._by_uid.pop(pod.uid, None)
+        self.pop(pod.uid, None)
         self._given_up.add(pod.uid)
-
-    def clear(self) -> None:
-        self._by_uid.clear()
 
     def adopt_unschedulable(self) -> None:
         """Take over the shares that an earlier process may have refused, on every node that they select."""
         for pod in self._books.waiting.values():
-            if pod.unschedulable and pod.uid not in self._by_uid:
+            if pod.unschedulable and pod.uid not in self:
                 self._put(Request(pod, None))
 
     def enlist(self) -> list[Pod]:
@@ -75,14 +66,14 @@ class Requests:
         """
         books, changed = self._books, []
         for pod in (*books.waiting_whole.values(), *books.resizing.values()):
-            old = self._by_uid.get(pod.uid)
+            old = self.get(pod.uid)
             if pod.whole:
                 waits = pod.unschedulable and pod.uid not in self._given_up
             else:
                 waits = pod.resize_pending is not None and pod.resize_pending[0] == ResizeReason.DEFERRED
             if old and not (waits and (old.pod.share, old.pod.nominated) == (pod.share, pod.nominated)):
-                changed.append(self._by_uid.pop(pod.uid).pod)
-            if waits and pod.uid not in self._by_uid:
+                changed.append(self.pop(pod.uid).pod)
+            if waits and pod.uid not in self:
                 nominated = frozenset([pod.nominated] if pod.nominated else ())
                 self._put(Request(pod, nominated if pod.nominated or needs_look_up(pod) else None))
         return changed
@@ -90,11 +81,12 @@ class Requests:
     def sweep(self) -> None:
         """Forget the pods that no longer ask, and add the shares for which the scheduler found no node."""
         books = self._books
-        self._by_uid = {uid: request for uid, request in self._by_uid.items() if books.asking(uid)}
+        for uid in list(filterfalse(books.asking, self)):
+            del self[uid]
         self._given_up = set(filter(books.asking, self._given_up))
-        self.top = max((request.pod.priority for request in self._by_uid.values()), default=-inf)
+        self.top = max((request.pod.priority for request in self.values()), default=-inf)
         for pod in books.waiting.values():
-            if pod.unschedulable and pod.uid not in self._by_uid and pod.uid not in self._given_up:
+            if pod.unschedulable and pod.uid not in self and pod.uid not in self._given_up:
                 self._put(Request(pod, frozenset()))
 
     def note_changes(self, names: Iterable[str]) -> None:
@@ -138,7 +130,7 @@ class Requests:
         return (size, own, repr((pod.spec.selection, pod.repels, pod.labels)))
 
     def _put(self, request: Request) -> Request:
-        self._by_uid[request.pod.uid] = request
+        self[request.pod.uid] = request
         self._given_up.discard(request.pod.uid)
         self.top = max(self.top, request.pod.priority)
         return request
