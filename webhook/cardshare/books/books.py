@@ -97,12 +97,9 @@ class Books(BooksView):
     def node(self, name: str) -> NodeUsage | None:
         usage = self._usage.get(name)
         if usage is None and name in self.tables.nodes:
-            parts = (
-                self._pods_on.of(name),
-                self._others_on.of(name),
-                self._holding(self.tables.holds.on(name)),
-            )
-            usage = self._usage[name] = self._add_up(self.tables.nodes[name], *parts)
+            pods, others = self._pods_on.of(name), self._others_on.of(name)
+            waiting = self._holding(self.tables.holds.on(name))
+            usage = self._usage[name] = self._add_up(self.tables.nodes[name], pods, others, waiting)
         return usage
 
     def nodes(self, names: Iterable[str] | None = None) -> Iterator[NodeUsage]:
@@ -127,9 +124,8 @@ class Books(BooksView):
         return list(self.tables.nodes)
 
     def group(self, key: GroupKey) -> Group:
-        plans = (
-            plan for name in index_keys(key) for plan in self._plans.of(name) if plan.ordinals_in(key.name)
-        )
+        indexed = (plan for name in index_keys(key) for plan in self._plans.of(name))
+        plans = (plan for plan in indexed if plan.ordinals_in(key.name))
         departed = self.tables.departed[key][0] if key in self.tables.departed else None
         return Group.of(key, self._members.of(key), plans, departed)
 
@@ -381,9 +377,7 @@ class Books(BooksView):
         if not home or home.node not in self.tables.nodes:
             return Resources()
         here = [
-            pod
-            for pod in self._pods_on.of(home.node)
-            if pod.allocation and pod.allocation.uuids == home.uuids
+            pod for pod in self.pods_on(home.node) if pod.allocation and pod.allocation.uuids == home.uuids
         ]
         cards = (card for card in self.tables.nodes[home.node].cards if card.uuid in home.uuids)
         return Resources.total(group.missing_on(card, here) for card in cards)

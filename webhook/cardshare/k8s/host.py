@@ -118,7 +118,10 @@ def _add_up(
     named_by_pod: _Written = (),
     overhead: _Written = (),
 ) -> Amounts:
-    """Sidecars run beside whatever starts after them. A request of the whole pod replaces its containers'."""
+    """Sidecars run beside whatever starts after them. A request of the whole pod replaces its containers'.
+
+    `named_by_pod` has the whole pod's limits too, which count only for its quality of service.
+    """
     running, peak = Counter[str](), Counter[str]()
     for candidates, sidecar in inits:
         together = running + _largest(candidates)

@@ -118,16 +118,9 @@ class Requests(dict[str, Request]):
             return size
         # No verdict of the scheduler stands in for what else tells the pods apart.
         gave_way = pod.controller and self._books.gave_way(pod.controller.uid)
-        own = (
-            pod.whole,
-            pod.spec.plain,
-            pod.nominated,
-            pod.spec.may_preempt,
-            pod.controller,
-            gave_way,
-            pod.ports,
-        )
-        return (size, own, repr((pod.spec.selection, pod.repels, pod.labels)))
+        spec = pod.spec
+        own = (pod.whole, spec.plain, pod.nominated, spec.may_preempt, pod.controller, gave_way, pod.ports)
+        return (size, own, repr((spec.selection, pod.repels, pod.labels)))
 
     def _put(self, request: Request) -> Request:
         self[request.pod.uid] = request
