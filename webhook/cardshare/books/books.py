@@ -328,10 +328,11 @@ class Books(BooksView):
             self._hold_changed(pod, self.tables.holds.apply(pod))
 
     def _count(self, pod: Pod, change: int) -> None:
-        self.tables.priorities.change(pod.priority - 1 if pod.report.idle_since else pod.priority, change)
+        report = pod.report
+        self.tables.priorities.change(pod.priority - 1 if report.idle_since else pod.priority, change)
         for controller in pod.displaced:
             self.tables.displaced.change(controller, change)
-        if pod.report.loan_wanted:
+        if report.loan_wanted:
             self._lenders.change(pod.node, change)
 
     def _book(self, pod: Pod, node: str) -> None:

@@ -36,8 +36,10 @@ class Tally(dict[Key, int]):
     """Counts things, and forgets those of which none is left."""
 
     def change(self, key: Key, by: int) -> None:
-        if number := self.pop(key, 0) + by:
+        if number := self.get(key, 0) + by:
             self[key] = number
+        else:
+            del self[key]
 
 
 class HoldTable:

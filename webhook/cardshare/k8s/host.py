@@ -80,9 +80,11 @@ def _running(pod: Json) -> dict[str, _Candidates]:
     A container counts for the most of what its spec asks for, what the kubelet has allocated and what
     is in force. If the resize is infeasible, its spec does not count.
     """
-    spec, status = pod["spec"], pod["status"] or {}
-    reported = [*(status.get("containerStatuses") or ()), *(status.get("initContainerStatuses") or ())]
-    running = {each["name"]: each for each in reported if each.get("resources") is not None}
+    status, running = pod["status"] or {}, {}
+    for section in ("containerStatuses", "initContainerStatuses"):
+        for each in status.get(section) or ():
+            if each.get("resources") is not None:
+                running[each["name"]] = each
     if not running:
         return {}
     pending = (c.get("reason") for c in conditions_of(pod) if c.get("type") == "PodResizePending")
@@ -93,7 +95,7 @@ def _running(pod: Json) -> dict[str, _Candidates]:
             _written(state["resources"].get("requests")),
             _written(state.get("allocatedResources")),
         )
-        for each in lasting_containers(spec)
+        for each in lasting_containers(pod["spec"])
         if (state := running.get(each["name"]))
     }
 

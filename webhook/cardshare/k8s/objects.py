@@ -108,7 +108,7 @@ def is_terminating(obj: Json) -> bool:
 
 def is_finished(pod: Json) -> bool:
     """Return whether the pod has ended for good, and so gives back its share."""
-    return status_of(pod).get("phase") in ("Succeeded", "Failed")
+    return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
 
 
 def resource_entries(containers: list[Container], *names: str) -> list[ResourceEntry]:

@@ -30,8 +30,8 @@ def booked_share(pod: Json) -> Share | None:
     for container in (pod.get("spec") or {}).get("containers") or ():
         limits = (container.get("resources") or {}).get("limits") or {}
         if names.MEMORY_RESOURCE in limits or names.FRACTION_RESOURCE in limits:
-            memory, fraction = limits.get(names.MEMORY_RESOURCE), limits.get(names.FRACTION_RESOURCE)
-            written.append((str(memory), str(fraction), str(limits.get(names.COMPUTE_RESOURCE))))
+            memory, fraction = limits.get(names.MEMORY_RESOURCE, ""), limits.get(names.FRACTION_RESOURCE, "")
+            written.append((str(memory), str(fraction), str(limits.get(names.COMPUTE_RESOURCE, ""))))
     if not written:
         return None
     annotations = annotations_of(pod)
