@@ -4,7 +4,6 @@ from functools import lru_cache
 from sys import intern
 from typing import Annotated, Literal, NamedTuple
 
-import orjson
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from cardshare.books.cards import Card, CardMiB, CardUuid
@@ -136,23 +135,11 @@ class _Stored(BaseModel):
     victims: tuple[str, ...] = Field((), fail_fast=True)
 
 
-_CARD_KEYS = [(field.alias or name, field.default) for name, field in _StoredCard.model_fields.items()]
-
-
 def encode_allocation(allocation: Allocation, victims: tuple[str, ...] = ()) -> str:
     """Return the value of the allocation annotation or, with a hold's victims, of the hold annotation."""
-    cards = [
-        {key: value for (key, default), value in zip(_CARD_KEYS, card, strict=True) if value != default}
-        for card in allocation.cards
-    ]
-    optional = {
-        "revision": allocation.revision,
-        "fractionMilli": allocation.fraction,
-        "limitFractionMilli": allocation.fraction_limit,
-        "victims": victims,
-    }
-    stored = {"version": 1, "node": allocation.node, "cards": cards}
-    return orjson.dumps(stored | {key: value for key, value in optional.items() if value}).decode()
+    cards = [_StoredCard.model_construct(**card._asdict()) for card in allocation.cards]
+    stored = _Stored.model_construct(version=1, victims=victims, **{**allocation._asdict(), "cards": cards})
+    return stored.model_dump_json(by_alias=True, exclude_defaults=True)
 
 
 def read_hold(pod: Json) -> PodHold | None:
@@ -161,23 +148,16 @@ def read_hold(pod: Json) -> PodHold | None:
     return _decode(text) if text else None
 
 
-def read_allocation(pod: Json, stated: Share) -> tuple[Allocation, Share]:
-    """Return a bound pod's allocation, and the share that is in force.
-
-    Until a pod is resized, its resources, which cannot change, state every amount but a percentage's. The
-    `cards` annotation stands in if the allocation is missing, and also if the two disagree, because the
-    containers were given those cards.
-    """
-    annotations = annotations_of(pod)
-    listed, text = annotations.get(names.CARDS, ""), annotations.get(names.ALLOCATION)
-    return _allocation(pod["spec"]["nodeName"], listed, text, stated, names.RESIZE in annotations)
-
-
 @lru_cache(maxsize=1024)
-def _allocation(
+def allocation_from(
     node: str, listed: str, text: str | None, stated: Share, resized: bool
 ) -> tuple[Allocation, Share]:
-    """A pod is read again at each update of its status, and several of those follow its binding closely."""
+    """Return a bound pod's allocation and the share in force, given its `cards` and allocation annotations.
+
+    Until a pod is resized, its resources, which cannot change, state every amount but a percentage's. The
+    `listed` cards stand in if the allocation is missing, and also if the two disagree, because the
+    containers were given those cards. The cache serves the status updates that follow a binding closely.
+    """
     uuids = listed_cards(listed)
     hold = _decode(text) if text and (resized or stated.fraction or not uuids) else None
     stored = {card.uuid: card for card in hold.allocation.cards} if hold else {}

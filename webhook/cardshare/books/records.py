@@ -4,26 +4,18 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cardshare.books.allocation import Allocation, CardRef, CardShare, PodHold
-from cardshare.books.cards import (
-    Card,
-    CardState,
-    Tenure,
-)
+from cardshare.books.cards import Card, CardState, Tenure
 from cardshare.books.faults import Fault
 from cardshare.books.quotas import Scopes, Spent
 from cardshare.books.reports import NO_REPORT, Report
 from cardshare.books.resources import Resources, immutable
 from cardshare.k8s.eligibility import NodeConstraints
 from cardshare.k8s.host import NO_HOST_RESOURCES, HostResources
-from cardshare.k8s.objects import (
-    Json,
-)
-from cardshare.k8s.pods import (
-    Controller,
-)
+from cardshare.k8s.objects import Json
+from cardshare.k8s.pods import Controller
 from cardshare.share import names
 from cardshare.share.model import Share
 from cardshare.share.names import NVIDIA_RESOURCE
@@ -81,6 +73,11 @@ class BasePod:
         return bool(self.deleted)
 
     @property
+    def idle_since(self) -> str:
+        """Return the time of its last GPU work if it is a share past its `idle_after`, or else nothing."""
+        return ""
+
+    @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -120,6 +117,22 @@ class OtherPod(BasePod):
     role: Role | None = None
 
 
+class Spec(NamedTuple):
+    """How a pod that asks for room may be given it. `selection` is the part of its spec that chooses nodes.
+
+    For a `plain` pod, the books know everything that can keep it off a node, apart from its `claims`.
+    """
+
+    may_preempt: bool = True
+    states_limit: bool = False
+    prefers_nodes: bool = False
+    plain: bool = True
+    gates: tuple[str, ...] = ()
+    selection: Json = EMPTY
+    claims: tuple[str, ...] = ()
+    containers: str = ""
+
+
 @immutable
 class Pod(BasePod):
     """A share pod that is booked, or a pod that asks for room: a share, more of one, or `whole` cards.
@@ -129,8 +142,7 @@ class Pod(BasePod):
     `displaced` are the UIDs of the controllers whose idle pods gave way to it.
 
     The fields from `version` (its resourceVersion) on are set only while it waits or is being resized, so
-    that a running pod's status updates change nothing. `selection` is the part of its spec that chooses
-    nodes. For a `plain` pod, the books know everything that can keep it off a node, apart from its `claims`.
+    that a running pod's status updates change nothing.
     """
 
     share: Share
@@ -144,17 +156,10 @@ class Pod(BasePod):
     version: str = ""
     resize_pending: tuple[str, str] | None = None
     unschedulable: bool = False
-    prefers_nodes: bool = False
-    may_preempt: bool = True
-    plain: bool = True
-    gates: tuple[str, ...] = ()
-    selection: Json = field(default_factory=lambda: EMPTY, hash=False)
+    spec: Spec = field(default=Spec(), hash=False)
     hold: PodHold | None = None
     whole: bool = False
     nominated: str = ""
-    claims: tuple[str, ...] = ()
-    containers: str = ""
-    states_limit: bool = False
 
     @property
     def stated(self) -> Share:
@@ -163,13 +168,17 @@ class Pod(BasePod):
 
     @property
     def idle_since(self) -> str:
-        """Return the time of its last GPU work if it is past its `idle_after`, and otherwise nothing."""
         return self.report.idle_since
 
     @property
     def node(self) -> str:
         """Return the name of its node, which is empty while it waits."""
         return self.allocation.node if self.allocation else ""
+
+    @property
+    def cards(self) -> tuple[CardShare, ...]:
+        """Return what it has booked of each card, which is nothing while it waits."""
+        return self.allocation.cards if self.allocation else ()
 
     @property
     def group(self) -> GroupKey | None:
@@ -183,8 +192,7 @@ class Pod(BasePod):
     @property
     def total(self) -> Resources:
         """Return what the pod has booked on all its cards together."""
-        cards = self.allocation.cards if self.allocation else ()
-        if not cards or not (self.share.fraction or self.first_share):
+        if not (cards := self.cards) or not (self.share.fraction or self.first_share):
             return Resources(self.share.memory_mib * self.share.count, self.share.request * self.share.count)
         return Resources(sum(card.memory_mib for card in cards), sum(card.request for card in cards))
 
@@ -218,6 +226,9 @@ class Pod(BasePod):
         return Pod(
             *kept, share, self.controller, self.scopes, allocation, self.displaced, self.report, self.stated
         )
+
+    def with_spec(self, **changes: Any) -> "Pod":
+        return replace(self, spec=self.spec._replace(**changes))
 
     def asking(self) -> "Pod | None":
         """Return a record that asks for the `wanted` share on the pod's cards, and for nothing else."""

@@ -166,6 +166,12 @@ def node_usage(
     return NodeUsage(host, cards, tuple(pods), strays, most, has_holds, any(c.borrowed_mib for c in cards))
 
 
+def emptied(node: Node) -> NodeUsage:
+    """Return the node as it would be with no pod, no fault, and every card open to shares."""
+    cards = tuple(replace(card.shared(), fault=None) for card in node.cards)
+    return node_usage(replace(node, cards=cards, fault=None), (), (), (), ())
+
+
 def _pods_by_card(node: Node, pods: Iterable[Pod]) -> tuple[dict[str, list[Pod]], tuple[Pod, ...]]:
     """Return the pods that count on each card of the node, and the strays among them."""
     on_card: dict[str, list[Pod]] = {card.uuid: [] for card in node.cards}
@@ -188,8 +194,7 @@ def _card_usage(card: Card, host: Host, pods: list[Pod], groups: Sequence[GroupH
         if given.memory_limit_mib:
             headroom = max(headroom, given.headroom_mib)
         borrowed += pod.borrowed_on(card.uuid)
-    booked = Resources(memory_mib, time)
-    unbooked = Resources(card.memory_mib - card.untraced_mib, WHOLE_CARD) - booked
+    booked, unbooked = _split(card.memory_mib - card.untraced_mib, memory_mib, time)
     free, holds = unbooked - Resources(headroom) if headroom else unbooked, []
     if groups or host.waiting:
         # No hold gets more than is free and the order is fixed, so two cannot wait for each other's room.
@@ -203,6 +208,13 @@ def _card_usage(card: Card, host: Host, pods: list[Pod], groups: Sequence[GroupH
     return CardUsage(
         ref, card, host, fault, tuple(pods), booked, tuple(holds), free, unbooked, headroom, borrowed
     )
+
+
+@lru_cache(maxsize=1024)
+def _split(size_mib: int, booked_mib: int, booked_time: int) -> tuple[Resources, Resources]:
+    """Return what is booked of a card, and what is not. Like cards share the two objects."""
+    booked = Resources(booked_mib, booked_time)
+    return booked, Resources(size_mib, WHOLE_CARD) - booked
 
 
 def _as_busy(pod: Pod) -> Pod:

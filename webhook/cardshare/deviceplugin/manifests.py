@@ -9,10 +9,11 @@ import orjson
 from cardshare.books.records import Pod
 from cardshare.deviceplugin.autoscalers import SAFE_TO_EVICT
 from cardshare.deviceplugin.fleet import KIND_LABELS, Avoid
-from cardshare.deviceplugin.orders import Order, with_reservations
+from cardshare.deviceplugin.orders import Order
 from cardshare.deviceplugin.pods import PLACEHOLDER, RESERVATION
-from cardshare.k8s.eligibility import REQUIRED, NodeConstraints
+from cardshare.k8s.eligibility import REQUIRED, NodeConstraints, all_of, named_node, require_nodes
 from cardshare.k8s.objects import Json
+from cardshare.scheduling.needs import reservation_cost
 from cardshare.scheduling.topology import HOSTNAME
 from cardshare.settings import Settings
 from cardshare.share.names import NVIDIA_RESOURCE
@@ -42,13 +43,13 @@ def placeholder(
     pod = _for_share(_from_template(template, f"{PLACEHOLDER}-{_digest(share.uid)}"), share)
     spec = pod["spec"]
     spec |= {"priorityClassName": _class_name(_priority(share, settings)), "terminationGracePeriodSeconds": 0}
-    cpu_milli, memory_bytes = with_reservations(share, order.cards, settings)
+    cpu_milli, memory_bytes = share.host.plus(reservation_cost(settings, order.cards))
     requests = {"cpu": f"{cpu_milli}m", "memory": str(memory_bytes)}
     spec["containers"][0]["resources"] = {"requests": requests, "limits": {NVIDIA_RESOURCE: str(order.cards)}}
 
-    _require(spec, [_merged([_none_of(avoid.nodes), *(_labelled(*kind, "NotIn") for kind in avoid.kinds)])])
+    require_nodes(spec, [all_of(_none_of(avoid.nodes), *(_labelled(*kind, "NotIn") for kind in avoid.kinds))])
     if node and (order.held or order.cards < share.share.count):
-        _require(spec, [_exactly(node)])
+        require_nodes(spec, [_exactly(node)])
     pod["metadata"]["annotations"] |= {SHARE_UID: share.uid, DIGEST: _digest(spec)}
     if preferred := _own_affinity(share).get(_PREFERRED) or (node and _preferring(node)):
         _node_affinity(spec)[_PREFERRED] = preferred
@@ -87,7 +88,7 @@ def reservation(template: Json, share: Pod, name: str, node: NodeConstraints) ->
     spec = pod["spec"]
     spec |= {"tolerations": staying(spec["tolerations"]), "schedulingGates": [{"name": _GATE}]}
     kinds = [_labelled(key, node.labels[key], "In") for key in KIND_LABELS if key in node.labels]
-    _require(spec, [kinds[0] if kinds and share.share.count == 1 else _exactly(node)])
+    require_nodes(spec, [kinds[0] if kinds and share.share.count == 1 else _exactly(node)])
     _node_affinity(spec)[_PREFERRED] = _preferring(node)
     pod["metadata"]["annotations"] |= {WON_ON: node.name, SAFE_TO_EVICT: "true"}
     return pod
@@ -117,9 +118,9 @@ def _for_share(pod: Json, share: Pod) -> Json:
     """Name the share on the pod, and keep the pod to the nodes that the share selects."""
     spec = pod["spec"]
     pod["metadata"]["annotations"] = {FOR_SHARE: share.full_name}
-    spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **share.selection.get("nodeSelector", {})}
-    spec["tolerations"] = list(share.selection.get("tolerations", ()))
-    _require(spec, _own_affinity(share).get(REQUIRED, {}).get("nodeSelectorTerms") or [])
+    spec["nodeSelector"] = {**spec.get("nodeSelector", {}), **share.spec.selection.get("nodeSelector", {})}
+    spec["tolerations"] = list(share.spec.selection.get("tolerations", ()))
+    require_nodes(spec, _own_affinity(share).get(REQUIRED, {}).get("nodeSelectorTerms") or [])
     return pod
 
 
@@ -138,7 +139,7 @@ def _class_name(priority: int) -> str:
 
 
 def _own_affinity(share: Pod) -> Json:
-    affinity: Json = share.selection.get("affinity", {}).get("nodeAffinity", {})
+    affinity: Json = share.spec.selection.get("affinity", {}).get("nodeAffinity", {})
     return affinity
 
 
@@ -151,40 +152,21 @@ def _node_affinity(spec: Json) -> Json:
     return affinity
 
 
-def _require(spec: Json, alternatives: list[Json]) -> None:
-    """Narrow the pod's nodes to those that also match one of these terms."""
-    if any(alternatives):
-        required = _node_affinity(spec).setdefault(REQUIRED, {"nodeSelectorTerms": [{}]})
-        terms = required["nodeSelectorTerms"]
-        required["nodeSelectorTerms"] = [_merged([old, new]) for old in terms for new in alternatives if new]
-
-
-def _merged(terms: list[Json]) -> Json:
-    rules = {
-        key: [r for term in terms for r in term.get(key, ())] for key in ("matchExpressions", "matchFields")
-    }
-    return {key: found for key, found in rules.items() if found}
-
-
 def _labelled(key: str, value: str, operator: str) -> Json:
     return {"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}
 
 
-def _named(name: str, operator: str) -> Json:
-    return {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]}]}
-
-
 def _exactly(node: NodeConstraints) -> Json:
     hostname = node.labels.get(HOSTNAME)
-    return _labelled(HOSTNAME, hostname, "In") if hostname else _named(node.name, "In")
+    return _labelled(HOSTNAME, hostname, "In") if hostname else named_node(node.name)
 
 
 def _none_of(nodes: Collection[NodeConstraints]) -> Json:
     """Return a term that excludes these nodes. A rule can list many values of a label, but only one name."""
     hostnames = [node.labels[HOSTNAME] for node in nodes if HOSTNAME in node.labels]
     by_label = {"matchExpressions": [{"key": HOSTNAME, "operator": "NotIn", "values": hostnames}]}
-    by_name = [_named(node.name, "NotIn") for node in nodes if HOSTNAME not in node.labels]
-    return _merged([by_label, *by_name] if hostnames else by_name)
+    by_name = [named_node(node.name, "NotIn") for node in nodes if HOSTNAME not in node.labels]
+    return all_of(by_label if hostnames else {}, *by_name)
 
 
 def _digest(value: object) -> str:

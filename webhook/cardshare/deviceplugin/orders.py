@@ -16,12 +16,10 @@ from cardshare.deviceplugin.fleet import Fleet
 from cardshare.k8s.eligibility import NodeConstraints
 from cardshare.k8s.host import HostResources
 from cardshare.scheduling.demand import Demand
-from cardshare.scheduling.free_cards import open_free_cards
 from cardshare.scheduling.needs import layout_of, reservation_cost
 from cardshare.scheduling.planner import why_not_evicting
 from cardshare.scheduling.scoring import allocate, fitting_nodes
 from cardshare.scheduling.verdicts import fits_node
-from cardshare.settings import Settings
 
 MOST_WAITING_ORDERS = 64
 # With no node to go by, one card is ordered for all the shares that could share a card of any size.
@@ -62,7 +60,7 @@ class Orders:
         self._passed = passed
         self._ordered = Snapshot(books, placeholders)
         self._possible = Snapshot(books, placeholders)
-        with_free = open_free_cards(self._possible, books.nodes(fleet.nodes))
+        with_free = self._possible.open_free_cards(books.nodes(fleet.nodes))
         self._no_free_card: set[Hashable] = set()
         self._largest: dict[object, Card | None] = {}
         self._imagined: dict[bytes, list[str]] = {}
@@ -77,12 +75,7 @@ class Orders:
     def order_for(self, pod: Pod) -> Order | None:
         """Place a share, and return the order that it needs, if any."""
         if held := self.held_for(pod):
-            usage = self._ordered.node(held.node)
-            new = (
-                [card.ref.card for card in usage.cards if held.on(card.ref) and not card.open]
-                if usage
-                else []
-            )
+            new = [card.ref.card for card in self._ordered.cards_of(held) if not card.open]
             self._open(held.node, new)
             return Order(pod, len(new), held.node, held=True) if new else None
         demand = Demand(self._ordered, pod)
@@ -101,7 +94,7 @@ class Orders:
     def key(self, demand: Demand) -> Hashable:
         """Return a value that is equal for shares that can use the same cards."""
         pod = demand.pod
-        return (demand.shape, pod.priority, pod.host, orjson.dumps(pod.selection), self._passed(pod))
+        return (demand.shape, pod.priority, pod.host, orjson.dumps(pod.spec.selection), self._passed(pod))
 
     def is_refused(self, pod: Pod, name: str) -> bool:
         """Return whether a node is promised to another pod, or the scheduler keeps the share off it."""
@@ -123,7 +116,10 @@ class Orders:
         self, view: Snapshot, names: Iterable[str], demand: Demand, cards: int = 0
     ) -> Iterator[NodeUsage]:
         """Yield the nodes that fit the share, and the reservations of so many cards."""
-        passed, needed = self._passed(demand.pod), with_reservations(demand.pod, cards, view.settings)
+        passed, needed = (
+            self._passed(demand.pod),
+            demand.pod.host.plus(reservation_cost(view.settings, cards)),
+        )
         nodes = view.nodes(name for name in names if name in passed)
         return (usage for usage in nodes if fits_node(demand, usage) and _may_use(demand.pod, usage, needed))
 
@@ -160,7 +156,7 @@ class Orders:
 
     def _order_future_cards(self, demand: Demand) -> Order | None:
         """Put the share on an imagined node, which only shares that select the same nodes may join."""
-        pod, selection = demand.pod, orjson.dumps(demand.pod.selection)
+        pod, selection = demand.pod, orjson.dumps(demand.pod.spec.selection)
         names, total = self._imagined.setdefault(selection, []), sum(map(len, self._imagined.values()))
         if total >= MOST_WAITING_ORDERS or demand.shape in self._hopeless:
             return None
@@ -195,10 +191,5 @@ def is_promised(books: Books, share: Pod, node: str) -> bool:
     )
 
 
-def with_reservations(share: Pod, cards: int, settings: Settings) -> HostResources:
-    """Return the CPU and memory that a share needs together with the reservations of so many cards."""
-    return share.host.plus(HostResources(*(each * cards for each in reservation_cost(settings))))
-
-
 def _may_use(pod: Pod, usage: NodeUsage, needed: HostResources) -> bool:
-    return usage.host.free.covers(needed) and not usage.node.constraints.barred(pod.selection)
+    return usage.host.free.covers(needed) and not usage.node.constraints.barred(pod.spec.selection)

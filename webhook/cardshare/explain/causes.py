@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cardshare.books.allocation import Allocation, CardRef
-from cardshare.books.cards import CardState
+from cardshare.books.allocation import Allocation
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import CardUsage, NodeUsage
 from cardshare.books.view import BooksView
 from cardshare.explain.likeness import like_cards
-from cardshare.explain.quotas import lifted, with_quotas
+from cardshare.explain.quotas import lifted
 from cardshare.k8s.objects import quote, some_names
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import Rejection, main_rejection
@@ -56,13 +55,13 @@ def has_room(demand: Demand, node: NodeUsage) -> bool:
 def usable_cards(demand: Demand, node: NodeUsage) -> list[CardUsage]:
     """Return the node's cards that the pod could have now, or none if they are fewer than it needs."""
     if demand.pod.whole:
-        return [card for card, rejection in _verdicts(demand, node) if rejection is None]
+        return [card for card, rejection in verdicts(demand, node) if rejection is None]
     return fitting_cards(demand, node) if fits_node(demand, node) else []
 
 
 def causes(demand: Demand, nodes: Iterable[NodeUsage]) -> list[Cause]:
     """Return each card that the pod cannot have under its main reason, with the commonest reason first."""
-    judged = (verdict for node in nodes for verdict in _verdicts(demand, node))
+    judged = (verdict for node in nodes for verdict in verdicts(demand, node))
     return _grouped((card, rejection, 1) for card, rejection in judged if rejection)
 
 
@@ -77,7 +76,7 @@ def main_cause(demand: Demand, nodes: Sequence[NodeUsage]) -> str:
     """Return in brief why a pod fits none of the nodes that are open to it: its quota, the cards, or both."""
     found = _main_causes(demand, nodes)
     if over := next((cause for cause in found if cause.reason == QUOTA), None):
-        unlimited = with_quotas(Snapshot(demand.books), [lifted(left.quota) for left in demand.quotas])
+        unlimited = Snapshot(demand.books, quotas=[lifted(left.quota) for left in demand.quotas])
         demand, nodes = Demand(unlimited, demand.pod), list(unlimited.nodes(n.node.name for n in nodes))
         if any(fits_node(demand, node) for node in nodes):
             return f"it {over.phrase}"
@@ -109,7 +108,7 @@ def cause_among(demand: Demand, nodes: Sequence[NodeUsage]) -> str:
     """
     if demand.resizes:
         return main_cause(demand, [usage for usage in nodes if usage.node.name == demand.pod.node])
-    bars = [usage.node.constraints.barred(demand.pod.selection) for usage in nodes]
+    bars = [usage.node.constraints.barred(demand.pod.spec.selection) for usage in nodes]
     allowed = [usage for usage, bar in zip(nodes, bars, strict=True) if not bar]
     if nodes and not allowed:
         return f"every node with shared cards {' or '.join(sorted(set(filter(None, bars))))}"
@@ -125,41 +124,12 @@ def cause_among(demand: Demand, nodes: Sequence[NodeUsage]) -> str:
     return f"on the {_NODES_EXPLAINED} nodes with the most room, {main_cause(demand, closest)}"
 
 
-def cards_of(books: BooksView, allocation: Allocation) -> list[CardUsage]:
-    """Return the allocation's cards, but for any that their node no longer lists."""
-    return [card for uuid in allocation.uuids if (card := books.card(CardRef(allocation.node, uuid)))]
-
-
 def indexes_of(books: BooksView, allocation: Allocation) -> list[int]:
-    return [usage.card.index for usage in cards_of(books, allocation)]
+    return [usage.card.index for usage in books.cards_of(allocation)]
 
 
 def place_name(node: str, cards: Sequence[int]) -> str:
     return f"{node} card{'s' if len(cards) > 1 else ''} {', '.join(map(str, cards))}"
-
-
-def _verdicts(demand: Demand, node: NodeUsage) -> list[tuple[CardUsage, Rejection | None]]:
-    """No filter judges a whole-card pod. It needs cards that the device plugin has free."""
-    if not demand.pod.whole:
-        return verdicts(demand, node)
-    found = [(card, _taken(card)) for card in node.cards]
-    if sum(rejection is None for _, rejection in found) >= demand.share.count:
-        return found
-    too_few = Rejection(f"is on a node with fewer than {demand.share.count} free cards", reason=CARD_COUNT)
-    return [(card, rejection or too_few) for card, rejection in found]
-
-
-def _taken(card: CardUsage) -> Rejection | None:
-    tenure = card.host.node.tenure_of(card.card)
-    if tenure is None or tenure.state is CardState.NOT_OFFERED:
-        return Rejection("is not offered by NVIDIA's device plugin", reason="not_offered")
-    if tenure.state is CardState.WHOLE:
-        return Rejection("is held by a whole-card pod", reason="whole_card_pod")
-    return (
-        None
-        if tenure.state is CardState.FREE
-        else Rejection("is reserved for shares", card.pods, reason="shares")
-    )
 
 
 def _grouped(rejected: Iterable[tuple[CardUsage, Rejection, int]]) -> list[Cause]:

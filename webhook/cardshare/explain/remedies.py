@@ -13,12 +13,7 @@ from cardshare.books.view import spent_by
 from cardshare.explain.causes import has_room
 from cardshare.explain.edits import fewer_cards, smaller_shares
 from cardshare.explain.likeness import like_cards
-from cardshare.explain.quotas import (
-    existing,
-    lifted,
-    requested,
-    with_quotas,
-)
+from cardshare.explain.quotas import existing, lifted, requested
 from cardshare.explain.rehearsal import Rehearsal, Remedy
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.filters import could_fit
@@ -69,7 +64,7 @@ class Adviser:
     def _binding_quotas(self) -> list[Quota]:
         if not self._unlimited.quotas:
             return []
-        demand = Demand(with_quotas(Snapshot(self._books), self._unlimited.quotas), self._pod)
+        demand = Demand(Snapshot(self._books, quotas=self._unlimited.quotas), self._pod)
         suitable = [[card] for card, _ in like_cards(demand, self._nodes) if could_fit(demand, card)]
 
         def binds(quota: Quota) -> bool:

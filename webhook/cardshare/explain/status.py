@@ -11,7 +11,7 @@ from cardshare.books.quotas import scopes_of
 from cardshare.books.records import Pod, named
 from cardshare.books.resources import Resources
 from cardshare.books.usage import CardUsage, Hold, NodeUsage
-from cardshare.explain.causes import cards_of, cause_among, has_room
+from cardshare.explain.causes import cause_among, has_room
 from cardshare.explain.likeness import like_cards
 from cardshare.explain.quotas import quota_entry
 from cardshare.explain.reports import (
@@ -80,9 +80,7 @@ def position(books: Books, namespace: str, quotas: Iterable[Json]) -> Position:
 
 def pod_entry(pod: Pod, card: Card | None = None) -> PodEntry:
     """Describe a pod, with what it has of `card` or else of its first card."""
-    share, given = pod.share, pod.given(card) if card else None
-    if given is None and pod.allocation and pod.allocation.cards:
-        given = pod.allocation.cards[0]
+    share, given = pod.share, pod.given(card) if card else next(iter(pod.cards), None)
     return {
         "namespace": pod.namespace,
         "name": pod.name,
@@ -135,7 +133,7 @@ def open_cards(nodes: Sequence[NodeUsage]) -> list[CardUsage]:
 
 
 def _placed(books: Books, pod: Pod) -> PlacedPod:
-    cards = cards_of(books, pod.allocation) if pod.allocation else []
+    cards = books.cards_of(pod.allocation) if pod.allocation else []
     return {
         **pod_entry(pod),
         "node": pod.node,
@@ -219,7 +217,8 @@ def _largest_by_model(
     books: Books, offers: list[tuple[Resources, CardUsage]], namespace: str | None
 ) -> list[ModelFit]:
     """The quotas counted are those of a pod that has no PriorityClass, and asks for nothing else."""
-    quotas = (quota_entry(books, q) for q in books.quotas(namespace or "") if q.applies_to(scopes_of({})))
+    scopes = scopes_of({}, best_effort=True)
+    quotas = (quota_entry(books, q) for q in books.quotas(namespace or "") if q.applies_to(scopes))
     left = min((quota["memoryMiB"]["left"] for quota in quotas if quota["memoryMiB"]), default=None)
     ascending = sorted(offers, key=lambda offer: (offer[0].memory_mib, offer[0].time))
     largest = {card.card.model: room if room.memory_mib else Resources() for room, card in ascending}
@@ -235,7 +234,7 @@ def _waiting(books: Books, nodes: list[NodeUsage], namespace: str | None) -> lis
             cause = gate_cause(pod) or preemption_cause(books, pod)
             if not cause:
                 demand = Demand(books, pod)
-                alike = (demand.shape, pod.whole, pod.priority, orjson.dumps(pod.selection))
+                alike = (demand.shape, pod.whole, pod.priority, orjson.dumps(pod.spec.selection))
                 if alike not in known:
                     known[alike] = _card_cause(demand, nodes)
                 cause = known[alike]
@@ -245,7 +244,7 @@ def _waiting(books: Books, nodes: list[NodeUsage], namespace: str | None) -> lis
 
 def _card_cause(demand: Demand, nodes: list[NodeUsage]) -> str | None:
     """Return why the pod fits none of the nodes that it may use, or None if it fits one."""
-    selection = demand.pod.selection
+    selection = demand.pod.spec.selection
     if fitting := [n for n in nodes if has_room(demand, n) and not n.node.constraints.barred(selection)]:
         return RESERVING if needs_reservation(demand, fitting) else None
     return cause_among(demand, nodes)

@@ -19,7 +19,6 @@ from cardshare.books.records import BasePod, GroupKey, OtherPod, Pod
 from cardshare.books.snapshot import Snapshot
 from cardshare.books.usage import NodeUsage
 from cardshare.books.view import BooksView
-from cardshare.k8s.host import HostResources
 from cardshare.scheduling.demand import Demand
 from cardshare.scheduling.estimates import least_cost
 from cardshare.scheduling.filters import could_fit, fits
@@ -27,7 +26,7 @@ from cardshare.scheduling.needs import MayGo, Need, Needs, Slot, layout_of, rese
 from cardshare.scheduling.planner_bounds import rough_cost
 from cardshare.scheduling.scoring import allocate, allocation_of, fitting_nodes
 from cardshare.scheduling.verdicts import fits_node
-from cardshare.scheduling.victims import Choice, Cost, Option, Search, cost_of, idle_since
+from cardshare.scheduling.victims import Choice, Cost, Option, Search, cost_of
 from cardshare.share.model import WHOLE_CARD
 
 # How many more nodes are searched for fewer victims of the same priority, and for smaller ones.
@@ -94,10 +93,8 @@ def plan(
     running pods may go, in place of their priority and idleness.
     """
     demand = Demand(books, pod)
-    needs, may_go = (
-        Needs(demand, may_reserve=may_reserve),
-        _who_may_go(books, pod, spared, overdue, removable),
-    )
+    needs = Needs(demand, may_reserve=may_reserve)
+    may_go = _who_may_go(books, pod, spared, overdue, removable)
     usable, search = _usable_nodes(demand, nodes), Search(books)
 
     def plan_on(name: str, allowed: MayGo, ceiling: Cost | None = None) -> Plan | None:
@@ -138,9 +135,9 @@ def why_not_evicting(books: BooksView, pod: Pod, victims: Iterable[BasePod]) -> 
         return None
     if not books.settings.preemption:
         return Restraint.SETTING_OFF
-    if not pod.may_preempt:
+    if not pod.spec.may_preempt:
         return Restraint.POLICY_NEVER
-    if pod.whole and "resourceClaims" in pod.selection:
+    if pod.whole and "resourceClaims" in pod.spec.selection:
         return Restraint.UNSURE
     return Restraint.BUDGET if protected(running, books.budgets) else None
 
@@ -151,12 +148,9 @@ def carry_out(snapshot: Snapshot, pod: Pod, plan: Plan) -> None:
         snapshot.remove(victim)
     if plan.to_reserve:
         node = next(snapshot.nodes([plan.allocation.node])).node
-        spent = HostResources(*(each * len(plan.to_reserve) for each in reservation_cost(snapshot.settings)))
-        snapshot.put_node(
-            replace(node.with_cards(plan.to_reserve, CardState.SHARED), host=node.host.minus(spent))
-        )
-    demand, usage = Demand(snapshot, pod), next(snapshot.nodes([plan.allocation.node]))
-    snapshot.add(pod, allocation_of(demand, [card for card in usage.cards if plan.allocation.on(card.ref)]))
+        host = node.host.minus(reservation_cost(snapshot.settings, len(plan.to_reserve)))
+        snapshot.put_node(replace(node.with_cards(plan.to_reserve, CardState.SHARED), host=host))
+    snapshot.add(pod, allocation_of(Demand(snapshot, pod), snapshot.cards_of(plan.allocation)))
 
 
 def _who_may_go(
@@ -170,7 +164,7 @@ def _who_may_go(
     """
     priority, own_group, controller = pod.priority, pod.group, pod.controller
     reservations = books.settings.reservation_priority
-    evicts_idle = books.settings.preemption and pod.may_preempt
+    evicts_idle = books.settings.preemption and pod.spec.may_preempt
     evicts_idle &= not (controller and books.gave_way(controller.uid))
 
     def may_go(other: BasePod) -> bool:
@@ -181,7 +175,7 @@ def _who_may_go(
             if not removable(other):
                 return False
         elif other.priority >= priority:
-            is_idle_equal = evicts_idle and other.priority == priority and idle_since(other)
+            is_idle_equal = evicts_idle and other.priority == priority and other.idle_since
             if not is_idle_equal or (
                 controller and isinstance(other, Pod) and other.controller == controller
             ):
@@ -206,7 +200,7 @@ def _usable_nodes(demand: Demand, names: Iterable[str] | None) -> dict[str, Node
     if home:
         names = [home.node] if names is None or home.node in names else []
     nodes = demand.books.nodes(names)
-    return {u.node.name: u for u in nodes if pod.node or not u.node.constraints.barred(pod.selection)}
+    return {u.node.name: u for u in nodes if pod.node or not u.node.constraints.barred(pod.spec.selection)}
 
 
 def _is_good_enough(best: Plan, least: Cost, searched: int) -> bool:
