@@ -3,7 +3,6 @@
 import contextlib
 import random
 import sys
-import threading
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from tests.node.gpu import CARDS
 from tests.node.installation import NODE_PATH, OWN_PODS
 from tests.node.machine import NODE
 from tests.node.programs import program, real_pod
+from tests.support.watching import Watcher
 
 UUIDS = [card.uuid for card in CARDS]
 PLUGIN = Path(__file__).with_name("device_plugin.py")
@@ -72,34 +72,24 @@ def whole(name):
     return real_pod(name, main, spec={"runtimeClassName": "nvidia"})
 
 
-class Witness(threading.Thread):
+class Witness(Watcher):
     """Looks at the node's processes, not at any record: which kinds of pod have each card at one time?"""
 
     def __init__(self, machine):
-        super().__init__()
+        super().__init__(seconds=0.05)
         self.seen = defaultdict(set)
         self.clashes = set()
         self._processes = machine.files / "proc"
-        self._done = threading.Event()
+        self._before = set()
 
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self._done.set()
-        self.join()
-
-    def run(self):
-        before = set()
-        while not self._done.wait(0.05):
-            now, kinds = set(self._users()), defaultdict(set)
-            # A look takes time, so only processes that two looks have found surely ran together.
-            for _, card, kind in now & before:
-                kinds[card].add(kind)
-                self.seen[kind].add(card)
-            self.clashes |= {card for card, found in kinds.items() if len(found) > 1}
-            before = now
+    def look(self):
+        now, kinds = set(self._users()), defaultdict(set)
+        # A look takes time, so only processes that two looks have found surely ran together.
+        for _, card, kind in now & self._before:
+            kinds[card].add(kind)
+            self.seen[kind].add(card)
+        self.clashes |= {card for card, found in kinds.items() if len(found) > 1}
+        self._before = now
 
     def _users(self):
         for process in self._processes.glob("[0-9]*"):

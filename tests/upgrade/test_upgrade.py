@@ -6,7 +6,6 @@ Each class is a stage of it, and its fixture takes the cluster there from the st
 import contextlib
 import json
 import re
-import threading
 from importlib import metadata
 
 import pytest
@@ -23,6 +22,7 @@ from tests.node.test_device_plugin import UUIDS, running_plugin, wait_all_free
 from tests.released.record import CA_PATH, MIB
 from tests.released.recordings import VERSION
 from tests.support.pods import workload
+from tests.support.watching import Watcher
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -40,31 +40,21 @@ def manual(heading):
     return re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
 
 
-class Watch(threading.Thread):
+class Watch(Watcher):
     """Looks again and again at one pod's card and cap from inside, and keeps whatever was wrong."""
 
     def __init__(self, story):
-        super().__init__()
+        super().__init__(seconds=1)
         self.looks, self.wrong = 0, []
         self._story = story
-        self._done = threading.Event()
 
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self._done.set()
-        self.join()
-
-    def run(self):
-        while not self._done.wait(1):
-            try:
-                self._story.assert_capped("desk-0", OLD_PODS["desk-0"])
-                assert self._story.card_seen_by("desk-0") == self._story.card
-                self.looks += 1
-            except Exception as error:
-                self.wrong.append(error)
+    def look(self):
+        try:
+            self._story.assert_capped("desk-0", OLD_PODS["desk-0"])
+            assert self._story.card_seen_by("desk-0") == self._story.card
+            self.looks += 1
+        except Exception as error:
+            self.wrong.append(error)
 
 
 class Story:
