@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ from cardshare.sandbox.chart import NAMESPACE as SYSTEM_NAMESPACE
 from cardshare.sandbox.cluster import SYSTEM_NODE, Sandbox
 from cardshare.sandbox.hardware import has_plugin, parse_cards
 from cardshare.share import names
+from tests.support.forks import run_cardshare
 
 # Where the workloads that a test may leave behind are deleted, owners first.
 WORKLOADS = (
@@ -25,6 +25,7 @@ WORKLOADS = (
     ("/apis/apps/v1", "daemonsets"),
     ("/apis/apps/v1", "statefulsets"),
 )
+COMMAND_SECONDS = 180
 
 
 def wait_for(condition, what, timeout=90):
@@ -51,6 +52,11 @@ def is_running(pod):
     return (
         pod is not None and pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
     )
+
+
+def _checked(done, check):
+    assert not check or done.returncode == 0, f"{done.args[1:]} failed:\n{done.stdout}{done.stderr}"
+    return done
 
 
 class Cluster:
@@ -96,7 +102,7 @@ class Cluster:
 
     def cardshare(self, *args, check=True):
         """Run our own command against the sandbox. Give `-n` where the command takes it."""
-        return self._run([sys.executable, "-m", "cardshare", *args], None, check)
+        return _checked(run_cardshare(args, self.env, COMMAND_SECONDS), check)
 
     def apply(self, *objects, dry_run=False, check=True):
         """`kubectl apply`; the objects as the API server returned them are in `stdout`, as JSON."""
@@ -175,10 +181,9 @@ class Cluster:
 
     def _run(self, argv, stdin, check):
         done = subprocess.run(
-            argv, input=stdin or "", env=self.env, capture_output=True, text=True, timeout=180
+            argv, input=stdin or "", env=self.env, capture_output=True, text=True, timeout=COMMAND_SECONDS
         )
-        assert not check or done.returncode == 0, f"{argv[1:]} failed:\n{done.stdout}{done.stderr}"
-        return done
+        return _checked(done, check)
 
     def _story(self):
         events = self.api.get(f"/api/v1/namespaces/{self.namespace}/events", fieldSelector="type=Warning")[

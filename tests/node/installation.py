@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import sys
 
 from cardshare.k8s.objects import is_ready
 from cardshare.sandbox import chart
@@ -134,6 +135,10 @@ class Tenant(Cluster):
         wait_for(
             lambda: not self.api.delete(self.pods_path)["items"], "the kubelet to finish the test's pods"
         )
+
+    def cardshare(self, *args, check=True):
+        """Start the command afresh, since a fork's parent may be outside the node's network namespace."""
+        return self._run([sys.executable, "-m", "cardshare", *args], None, check)
 
     def run_in(self, name, *argv, container="main"):
         """Run a program in a container."""
