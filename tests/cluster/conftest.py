@@ -2,15 +2,23 @@
 
 import pytest
 
-from tests.cluster.harness import Cluster, private_sandbox
+from tests.cluster.harness import Cluster, Release, private_sandbox
 
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 
 @pytest.fixture(scope="package")
-def sandbox():
+def release():
     with private_sandbox() as shared:
-        yield shared
+        yield Release(shared)
+
+
+@pytest.fixture
+def sandbox(request, release):
+    """The shared sandbox, with the values of the test's `chart_values` mark, or else the usual ones."""
+    mark = request.node.get_closest_marker("chart_values")
+    release.ensure(mark.args[0] if mark else release.usual_values)
+    return release.sandbox
 
 
 @pytest.fixture
@@ -22,10 +30,3 @@ def cluster(sandbox):
             for name in CONTROL_PLANE:
                 sandbox.processes[name].start()
             sandbox.restart_servers()
-
-
-@pytest.fixture
-def reconfigure(sandbox):
-    """`reconfigure(values)` upgrades the shared sandbox's chart for the length of one test."""
-    yield sandbox.upgrade
-    sandbox.upgrade({})

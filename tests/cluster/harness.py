@@ -30,11 +30,12 @@ COMMAND_SECONDS = 180
 
 def wait_for(condition, what, timeout=90):
     """Return the first truthy value of `condition()`. `what` may be a function, called on failure."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
-        time.sleep(0.1)
+        # Each look takes processor time from what is awaited, so a long wait looks less often.
+        time.sleep(min(max(waited / 5, 0.1), 0.5))
     return value
 
 
@@ -46,6 +47,24 @@ def private_sandbox(**options):
         Sandbox(Path(folder), **options) as sandbox,
     ):
         yield sandbox
+
+
+class Release:
+    """The chart in a sandbox that tests share. An upgrade takes seconds, so none is undone until need be."""
+
+    def __init__(self, sandbox, values=None):
+        self.sandbox = sandbox
+        self.usual_values = self._values = values or {}
+
+    def ensure(self, values):
+        if values != self._values:
+            self.spoil()
+            self.sandbox.upgrade(values)
+            self._values = values
+
+    def spoil(self):
+        """Make the next test begin with an upgrade, whatever its values."""
+        self._values = None
 
 
 def is_running(pod):

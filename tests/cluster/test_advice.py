@@ -115,6 +115,7 @@ def test_the_forecast_and_why_show_the_plan_that_is_carried_out(cluster, other, 
     assert len(survivors(other)) == 4
 
 
+@pytest.mark.chart_values({"reservationIdleSeconds": 5})
 def test_a_waiting_whole_card_pod_is_listed_and_its_remedy_works(cluster, other, tenant):
     cluster.add_node("2x16Gi,plugin")
     start(other, ranked("theirs", "high", "12Gi"))

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from cardshare.share import names
 from cardshare.share.live import wanted_share
 from cardshare.share.model import Share
@@ -59,8 +61,8 @@ def test_a_namespaces_default_is_checked(cluster):
     assert not cluster.kubectl("annotate", *words, "cardshare/idle_after=1h").stderr
 
 
-def test_kais_keys_kubeshare_2s_labels_and_hamis_quota_reach_the_webhook(cluster, reconfigure):
-    reconfigure({"dialects": ["hami", "kai", "kubeshare2"]})
+@pytest.mark.chart_values({"dialects": ["hami", "kai", "kubeshare2"]})
+def test_kais_keys_kubeshare_2s_labels_and_hamis_quota_reach_the_webhook(cluster):
     cluster.add_node("1x16Gi")
     request = "nvidia.com/container.main.gpu-memory.request"
     trial = pod(annotations={request: "4Gi"})

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.cluster.harness import is_running, wait_for
 from tests.support.admission import SLICING, env_of
 from tests.support.pods import container, pod, workload
@@ -42,8 +44,8 @@ def test_an_x_server_and_its_application_see_one_card(cluster):
     running(cluster, "app=web", 2)
 
 
-def test_gpushare_in_mib_books_a_whole_card_on_a_small_node_object(cluster, reconfigure):
-    reconfigure({"gpushareUnit": "MiB"})
+@pytest.mark.chart_values({"gpushareUnit": "MiB"})
+def test_gpushare_in_mib_books_a_whole_card_on_a_small_node_object(cluster):
     cluster.add_node("1x7618Mi")
     cluster.apply(pod("a", containers=[gpushare("main", 7000)]), pod("b", containers=[gpushare("main", 618)]))
     assert cluster.card_of("a") == cluster.card_of("b")
@@ -55,8 +57,8 @@ def test_gpushare_in_mib_books_a_whole_card_on_a_small_node_object(cluster, reco
     assert len(json.dumps(cluster.get("node", node.name))) < 8000
 
 
-def test_settings_reach_the_webhook_and_its_match_conditions(cluster, reconfigure):
-    reconfigure({"memoryUnit": "128Mi", "dialects": []})
+@pytest.mark.chart_values({"memoryUnit": "128Mi", "dialects": []})
+def test_settings_reach_the_webhook_and_its_match_conditions(cluster):
     result = cluster.apply(pod(gpu_mem="1000Mi"))
     assert "rounded up to 1Gi" in result.stderr
     limits = json.loads(result.stdout)["spec"]["containers"][0]["resources"]["limits"]
@@ -70,7 +72,8 @@ def test_settings_reach_the_webhook_and_its_match_conditions(cluster, reconfigur
     assert cluster.pod("theirs")["spec"]["schedulerName"] == "default-scheduler"
 
 
-def test_slices_are_shares_only_where_a_namespace_opts_in(cluster, reconfigure):
+@pytest.mark.chart_values(SLICING)
+def test_slices_are_shares_only_where_a_namespace_opts_in(cluster):
     def slices(name, count, resource="nvidia.com/gpu", **keys):
         return pod(name, containers=[container(limits={resource: count})], **keys)
 
@@ -78,7 +81,6 @@ def test_slices_are_shares_only_where_a_namespace_opts_in(cluster, reconfigure):
         result = cluster.apply(slices("trial", 1), dry_run=True)
         return json.loads(result.stdout)["spec"]["schedulerName"] == "cardshare"
 
-    reconfigure(SLICING)
     node = cluster.add_node("1x15360Mi")
     cluster.kubectl("label", "namespace", cluster.namespace, "cardshare/adopt=true")
     wait_for(adopted, "the namespace's label to be in force")

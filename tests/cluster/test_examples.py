@@ -99,8 +99,8 @@ def test_the_example_of_priorities_evicts_one_experiment(cluster):
     cluster.kubectl("delete", "-f", classes)
 
 
-def test_the_time_slicing_example_runs_after_the_two_steps_in_its_comment(cluster, reconfigure):
-    reconfigure(SLICING)
+@pytest.mark.chart_values(SLICING)
+def test_the_time_slicing_example_runs_after_the_two_steps_in_its_comment(cluster):
     cluster.kubectl("label", "namespace", cluster.namespace, "cardshare/adopt=true")
     cluster.add_node("1x16Gi")
 

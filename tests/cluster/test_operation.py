@@ -77,8 +77,7 @@ def test_deleted_cardshare_pods_come_back_with_no_cardshare_to_help(cluster):
     assert not before.keys() & own_running_pods(cluster).keys()
 
 
-# Applying as helm removes its ownership annotations, and the upgrade that ends `reconfigure` restores them.
-def test_applying_the_rendered_chart_again_keeps_the_ca_bundle(cluster, reconfigure):
+def test_applying_the_rendered_chart_again_keeps_the_ca_bundle(cluster, release):
     """As Argo CD does. With the webhook down, nothing could mend a bundle that the apply had harmed."""
 
     def bundles():
@@ -86,6 +85,7 @@ def test_applying_the_rendered_chart_again_keeps_the_ca_bundle(cluster, reconfig
         hooks = [hook for kind in kinds for hook in cluster.get(kind, "cardshare")["webhooks"]]
         return {hook["clientConfig"].get("caBundle") for hook in hooks}
 
+    release.spoil()  # Applying as helm removes its ownership annotations, and an upgrade restores them.
     before = bundles()
     webhook = cluster.sandbox.processes["webhook-0"]
     webhook.kill()

@@ -25,7 +25,7 @@ def doctors_findings(cluster):
     return "\n".join(f"{finding.message}; {finding.fix}" for finding in findings)
 
 
-def test_the_examples_are_left_alone_until_their_dialects_are_on_and_then_run(cluster, reconfigure):
+def test_the_examples_are_left_alone_until_their_dialects_are_on_and_then_run(cluster, release):
     cluster.add_node("4x16Gi")
     assert cluster.kubectl("apply", "-f", EXAMPLES).stderr == ""
     wait_for(lambda: len(cluster.pods()) == 8, "the pods to be made")
@@ -36,7 +36,7 @@ def test_the_examples_are_left_alone_until_their_dialects_are_on_and_then_run(cl
     ] == list(SHARES)
     assert 'dialects=["kubeshare","gpushare","kai"]' in found
 
-    reconfigure({"dialects": list(SHARES)})
+    release.ensure({"dialects": list(SHARES)})
     trial = pod(annotations={"gpu-fraction": "0.5"})
     wait_for(lambda: "unlike in KAI" in cluster.apply(trial, dry_run=True).stderr, "the dialects to be on")
     assert doctors_findings(cluster).count("was off when they were created") == 4

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.cluster.placing import by_card, cards_of, statefulset, wait_all_tried
 from tests.support.pods import container, pod, workload
 
@@ -59,8 +61,8 @@ def test_replicas_that_ask_to_be_spread_over_zones_are_packed_within_each(cluste
     assert list(map(len, by_card(cluster).values())) == [3, 3]
 
 
-def test_spread_also_spreads_bare_pods_that_ask_for_a_percentage(cluster, reconfigure):
-    reconfigure({"spread": True})
+@pytest.mark.chart_values({"spread": True})
+def test_spread_also_spreads_bare_pods_that_ask_for_a_percentage(cluster):
     for _ in range(4):
         cluster.add_node("1x8Gi")
     cluster.apply(*(pod(f"p{number}", gpu_mem="10%") for number in range(8)))

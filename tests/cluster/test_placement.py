@@ -4,6 +4,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import pytest
+
 from cardshare.books.faults import Fault
 from cardshare.share import names
 from tests.cluster.harness import wait_for
@@ -54,8 +56,8 @@ def test_replicas_are_packed_so_that_whole_cards_stay_free(cluster):
     assert list(map(len, by_card(cluster).values())) == [4]
 
 
-def test_spread_puts_one_replica_on_each_card(cluster, reconfigure):
-    reconfigure({"spread": True})
+@pytest.mark.chart_values({"spread": True})
+def test_spread_puts_one_replica_on_each_card(cluster):
     for _ in range(2):
         cluster.add_node("2x8Gi")
     cluster.apply(statefulset("web", 4, gpu_mem="2Gi"))

@@ -7,7 +7,7 @@ from cardshare.deviceplugin.pods import PLACEHOLDER, RESERVATION
 from cardshare.k8s.host import requests_of
 from cardshare.kube.client import ApiError, connect
 from cardshare.share import names
-from tests.cluster.harness import SYSTEM_NAMESPACE, Cluster, is_running, private_sandbox, wait_for
+from tests.cluster.harness import SYSTEM_NAMESPACE, Cluster, Release, is_running, private_sandbox, wait_for
 from tests.cluster.priorities import (
     event,
     own_pods,
@@ -29,9 +29,9 @@ NO_EXECUTE = {"key": "maintenance", "operator": "Exists", "effect": "NoExecute"}
 
 
 @pytest.fixture(scope="module")
-def sandbox():
+def release():
     with private_sandbox(values=VALUES) as own:
-        yield own
+        yield Release(own, VALUES)
 
 
 @pytest.fixture
@@ -258,16 +258,15 @@ def test_the_extender_may_create_no_other_priority_class(cluster):
             cluster.api.run(create(name, **fields))
 
 
-def test_a_reservation_of_low_priority_is_no_shares_victim_and_loses_no_card_to_a_placeholder(cluster):
-    cluster.sandbox.upgrade(VALUES | {"reservations": {"priority": 50}})
-    try:
-        cluster.add_node("2x16Gi,plugin")
-        start(cluster, whole("low", "low"), whole("above", "middle"))
-        cluster.apply(ranked("high", "high", "12Gi"), ranked("middle", "middle", "12Gi"))
-        cluster.wait_running("high")
-        # The pod that outranks reservations would only take its card back.
-        cluster.apply(ranked("second", "high", "12Gi"))
-        assert [each["spec"]["priority"] for each in waiting_placeholders(cluster, 2)] == [50, 50]
-        assert {each["metadata"]["name"] for each in cluster.pods() if is_running(each)} == {"high", "above"}
-    finally:
-        cluster.sandbox.upgrade(VALUES)
+def test_a_reservation_of_low_priority_is_no_shares_victim_and_loses_no_card_to_a_placeholder(
+    cluster, release
+):
+    release.ensure(VALUES | {"reservations": {"priority": 50}})
+    cluster.add_node("2x16Gi,plugin")
+    start(cluster, whole("low", "low"), whole("above", "middle"))
+    cluster.apply(ranked("high", "high", "12Gi"), ranked("middle", "middle", "12Gi"))
+    cluster.wait_running("high")
+    # The pod that outranks reservations would only take its card back.
+    cluster.apply(ranked("second", "high", "12Gi"))
+    assert [each["spec"]["priority"] for each in waiting_placeholders(cluster, 2)] == [50, 50]
+    assert {each["metadata"]["name"] for each in cluster.pods() if is_running(each)} == {"high", "above"}

@@ -268,8 +268,8 @@ def test_an_idle_pod_whose_loan_is_wanted_is_evicted_within_its_budget(cluster):
     assert survivors(cluster) == {"guarded"}
 
 
-def test_with_preemption_off_a_pod_waits_its_turn(cluster, reconfigure):
-    reconfigure({"preemption": False})
+@pytest.mark.chart_values({"preemption": False})
+def test_with_preemption_off_a_pod_waits_its_turn(cluster):
     cluster.add_node("1x4Gi")
     start(cluster, ranked("small", "low", "2Gi"))
     cluster.apply(ranked("urgent", "high", "4Gi"))
