@@ -1,6 +1,8 @@
 """Builds the images that the test machine runs, from Debian's packages and the real Dockerfile.
 
-Usage: python -m tests.node.images FOLDER
+Usage: python -m tests.node.images FOLDER | --base | --layers
+
+The flags only fill the cache for a later build. --base needs nothing but the standard library.
 """
 
 import configparser
@@ -92,20 +94,24 @@ class Builder:
     def build_all(self, archives):
         """Write every image to the folder `archives`, for `ctr` to import."""
         archives.mkdir(exist_ok=True)
-        self._build_others(archives)
-        self.build_cardshare(ROOT, f"{CARDSHARE}:test", archives / "cardshare.tar")
+        for name, image in self.build_layers().items():
+            self._export(image, archives / f"{name}.tar")
 
-    def _build_others(self, archives):
-        """Write the base, the scheduler and the workload to the folder `archives`."""
-        context = self._folder / "context"
-        context.mkdir(exist_ok=True)
+    def build_base(self):
         if PAUSE not in self._buildah("images", "--format={{.Name}}:{{.Tag}}").split():
             self._buildah("rm", "--all")
             self._buildah("from", "--name=base", "scratch")
             self._buildah("add", "base", base_files(), "/")
             self._buildah("config", "--env=PATH=/usr/local/bin:/usr/bin:/bin", "--cmd=sleep infinity", "base")
             self._buildah("commit", "--rm", "base", PAUSE)
-        self._export(PAUSE, archives / "pause.tar")
+
+    def build_layers(self):
+        """Build every image into the storage, and return them by the names of their archives."""
+        built = {"pause": PAUSE, "cardshare": f"{CARDSHARE}:test"}
+        self.build_base()
+        self._build_dockerfile(ROOT, built["cardshare"])
+        context = self._folder / "context"
+        context.mkdir(exist_ok=True)
         for image, program, rest in (
             (f"{SCHEDULER}:v{KUBERNETES_VERSION}", kubernetes_tools() / "kube-scheduler", ""),
             # The variable is as NVIDIA's CUDA images set it.
@@ -114,10 +120,15 @@ class Builder:
             shutil.copy2(program, context)
             (context / "Dockerfile").write_text(f"FROM {PAUSE}\nCOPY {program.name} /usr/local/bin/\n{rest}")
             self._buildah(*_BUILD, f"--tag={image}", context)
-            self._export(image, archives / f"{program.name}.tar")
+            built[program.name] = image
+        return built
 
     def build_cardshare(self, source, image, archive):
         """Build a checkout's Dockerfile as `image`, and write it to `archive`."""
+        self._build_dockerfile(source, image)
+        self._export(image, archive)
+
+    def _build_dockerfile(self, source, image):
         downloads = cache_dir() / "node" / "build"
         downloads.mkdir(exist_ok=True)
         settings = _pip_settings()
@@ -133,7 +144,6 @@ class Builder:
             *(f"--volume={path}:{path}:ro" for path in named_files),
             *(f"--tag={image}", source),
         )
-        self._export(image, archive)
 
     def _export(self, image, archive):
         self._buildah("push", image, f"docker-archive:{archive}:{image}")
@@ -165,4 +175,10 @@ def _pip_settings():
 
 if __name__ == "__main__":
     with builder() as images:
-        images.build_all(Path(sys.argv[1]))
+        match sys.argv[1]:
+            case "--base":
+                images.build_base()
+            case "--layers":
+                images.build_layers()
+            case folder:
+                images.build_all(Path(folder))
