@@ -32,10 +32,21 @@ image:
 	@echo 'image: {repository: "$(REGISTRY)/cardshare", tag: "$(TAG)", digest: ""}' > dist/image.yaml
 	@echo "Pushed $(REGISTRY)/cardshare:$(TAG). Give helm: --values dist/image.yaml"
 
-test: $(VENV)/.dev
-	$(MAKE) --no-print-directory --jobs=2 lint hook
-	$(BIN)/pytest -m "not alone" --numprocesses 3 --dist loadfile --no-loadscope-reorder
+test:
+	$(MAKE) --no-print-directory --jobs=2 $(if $(filter 0,$(shell id -u)),node-base node-layers) lint hook tools
+	$(BIN)/pytest -m "not alone" --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 	$(BIN)/pytest -m alone
+
+# What the tests would fetch and build on first use. Here it takes the core that pip and mypy leave idle.
+.PHONY: tools node-base node-layers
+tools: $(VENV)/.dev
+	$(BIN)/python -c 'from cardshare.sandbox.tools import kubernetes_tools; kubernetes_tools()'
+
+node-base: | $(BIN)/pip
+	PYTHONPATH=webhook $(BIN)/python -m tests.node.images --base
+
+node-layers: node-base hook
+	$(BIN)/python -m tests.node.images --layers
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -87,5 +98,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt $(CHART)/Chart.yaml | $(BIN)/pip
-	$(PINNED) $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(PINNED) $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
 	@touch $@
