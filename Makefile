@@ -33,12 +33,16 @@ image:
 	@echo "Pushed $(REGISTRY)/cardshare:$(TAG). Give helm: --values dist/image.yaml"
 
 test:
-	$(MAKE) --no-print-directory --jobs=2 $(if $(filter 0,$(shell id -u)),node-base node-layers) lint hook tools
+	$(MAKE) --no-print-directory --jobs=2 $(if $(filter 0,$(shell id -u)),node-layers) lint hook tools bytecode
 	$(BIN)/pytest -m "not alone" --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 	$(BIN)/pytest -m alone
 
 # What the tests would fetch and build on first use. Here it takes the core that pip and mypy leave idle.
-.PHONY: tools node-base node-layers
+.PHONY: bytecode tools node-base node-layers
+# Otherwise every worker compiles the same modules at once. The real run reports any error.
+bytecode: hook
+	$(BIN)/pytest --collect-only >/dev/null || true
+
 tools: $(VENV)/.dev
 	$(BIN)/python -c 'from cardshare.sandbox.tools import kubernetes_tools; kubernetes_tools()'
 
@@ -93,9 +97,12 @@ constraints:
 	build/pins/bin/pip install --quiet '.[dev]'
 	build/pins/bin/pip freeze --exclude cardshare > constraints.txt
 
+# Python 3.11's own pip takes twice as long to install the dependencies.
+PIP_VERSION := 26.3.1
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cardshare needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile pip==$(PIP_VERSION)
 
 $(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt $(CHART)/Chart.yaml | $(BIN)/pip
 	$(PINNED) $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'

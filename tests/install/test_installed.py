@@ -23,6 +23,9 @@ from tests.support.helm import helm
 from tests.support.pods import pod
 from tests.support.processes import MARK, marked
 
+# A test may wait for a build and an install, on cores that the other workers keep busy.
+pytestmark = pytest.mark.timeout(1800)
+
 CHECKOUT = Path(__file__).parents[2]
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet")
 
@@ -87,8 +90,9 @@ def elsewhere(tmp_path, monkeypatch):
 
 def test_make_dist_builds_the_wheel_and_a_chart_of_the_same_version(repository):
     tools = (f"PYTHON={sys.executable}", f"HELM={kubernetes_tools() / 'helm'}")
-    # For pip, this value turns isolation off, so the build downloads nothing.
-    run("make", "dist", *tools, cwd=repository, env=os.environ | {"PIP_NO_BUILD_ISOLATION": "0"})
+    # For pip, this value turns isolation off, so the build downloads nothing. pip then refuses to pin it.
+    offline = "PINNED=PIP_CONSTRAINT=constraints.txt PIP_NO_BUILD_ISOLATION=0"
+    run("make", "dist", *tools, offline, cwd=repository)
     name = f"cardshare-{metadata.version('cardshare')}"
     assert {path.name for path in (repository / "dist").iterdir()} == {
         f"{name}-py3-none-any.whl",
