@@ -32,9 +32,10 @@ image:
 	@echo 'image: {repository: "$(REGISTRY)/cardshare", tag: "$(TAG)", digest: ""}' > dist/image.yaml
 	@echo "Pushed $(REGISTRY)/cardshare:$(TAG). Give helm: --values dist/image.yaml"
 
+# With GOGC, the control planes take twice the memory and a tenth less processor time.
 test:
 	$(MAKE) --no-print-directory --jobs=2 $(if $(filter 0,$(shell id -u)),node-layers) lint hook tools bytecode
-	$(BIN)/pytest -m "not alone" --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+	GOGC=400 $(BIN)/pytest -m "not alone" --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 	$(BIN)/pytest -m alone
 
 # What the tests would fetch and build on first use. Here it takes the core that pip and mypy leave idle.
