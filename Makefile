@@ -95,15 +95,14 @@ hook: $(VENV)/.dev
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet '.[dev]'
-	build/pins/bin/pip freeze --exclude cardshare > constraints.txt
+	build/pins/bin/pip install --quiet --upgrade pip '.[dev]'
+	build/pins/bin/pip freeze --all --exclude cardshare --exclude setuptools > constraints.txt
 
 # Python 3.11's own pip takes twice as long to install the dependencies.
-PIP_VERSION := 26.3.1
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cardshare needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile pip==$(PIP_VERSION)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt --upgrade pip
 
 $(VENV)/.sandbox $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt $(CHART)/Chart.yaml | $(BIN)/pip
 	$(PINNED) $(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
