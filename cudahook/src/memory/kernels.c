@@ -47,8 +47,8 @@ static CUresult judge_load(unsigned *found) {
     if (overhead_past_cap(card) <= TOLERATED || loan_reserve(card, 0, PATIENT))
         return CUDA_SUCCESS;
     if (!atomic_flag_test_and_set(&kernels.said))
-        log_line("loading a module, with its code and __device__ variables, takes this pod %llu MiB past its "
-                 "cap, so CUDA reports that it is out of memory; raise gpu_mem",
+        log_line("memory outside allocations, such as the __device__ variables of modules, takes this pod "
+                 "%llu MiB past its cap, so CUDA reports that it is out of memory; raise gpu_mem",
                  (unsigned long long)(overhead_past_cap(card) / MIB));
     return cap_refuse(card);
 }
