@@ -19,11 +19,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 _TESTS = Path(__file__).parent
 _NODE_SUITE = _TESTS / "node"
-_ALONE = [_TESTS / name for name in ("cudahook", "gpu", "hook", "verify")]
+_ALONE = [_TESTS / name for name in ("cudahook", "gpu", "hook", "node", "verify")]
 # Workers take the groups that begin so in this order, and then the rest, which are short. Long groups come
 # first, so that the workers end together. A worker that leaves tests/cluster stops its shared sandbox.
 _ORDER = (
-    "node",
     "install",
     "released/test_cluster",
     "cluster/test_planner",
@@ -55,8 +54,6 @@ def pytest_collection_modifyitems(config, items):
 
 def _group(item):
     """Name the tests that one worker runs in a row: a file, unless several share something that is costly."""
-    if item.path.is_relative_to(_NODE_SUITE):
-        return "node"
     if item.get_closest_marker("chart_values"):
         return "cluster/upgrades"
     return str(item.path.relative_to(_TESTS))

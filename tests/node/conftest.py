@@ -39,25 +39,16 @@ class ImageBuild:
 _BUILD = pytest.StashKey[ImageBuild]()
 
 
-def _build(session, niceness=0):
-    if _BUILD not in session.stash:
-        session.stash[_BUILD] = build = ImageBuild(niceness)
-        session.config.add_cleanup(build.end)
-    return session.stash[_BUILD]
-
-
 def pytest_collection_finish(session):
-    """Each of xdist's workers collects every test, so there the fixture starts the build."""
-    if session.config.option.collectonly or hasattr(session.config, "workerinput"):
-        return
-    if any("tenant" in item.fixturenames for item in session.items):
-        _build(session, niceness=0 if "tenant" in session.items[0].fixturenames else 19)
+    if not session.config.option.collectonly and any("tenant" in item.fixturenames for item in session.items):
+        session.stash[_BUILD] = build = ImageBuild(0 if "tenant" in session.items[0].fixturenames else 19)
+        session.config.add_cleanup(build.end)
 
 
 @pytest.fixture(scope="package")
 def node(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("node")
-    _build(request.session).move_to(directory / "images")
+    request.session.stash[_BUILD].move_to(directory / "images")
     with start(directory) as installation:
         yield installation
 

@@ -4,7 +4,10 @@ import contextlib
 import shutil
 import sys
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from cardshare.k8s.objects import is_ready
+from cardshare.kube.client import ApiError
 from cardshare.sandbox import chart
 from cardshare.sandbox.api import Api, background
 from cardshare.sandbox.control_plane import ControlPlane
@@ -105,6 +108,29 @@ class Installation:
             )
 
         wait_for(ready, lambda: f"cardshare to be ready:\n{self._story()}", timeout=240)
+
+    def restart_kubelet(self):
+        """A new kubelet calls pods ready, then unready, and is right only once it has probed them."""
+        containers = {
+            (pod["metadata"]["name"], container["name"])
+            for pod in self.own_pods()
+            for container in pod["spec"]["containers"]
+            if "readinessProbe" in container
+        }
+        self.machine.kill_kubelet()
+        wait_for(lambda: containers <= self._probed_ready(), "the new kubelet to probe cardshare's pods")
+        self.wait_ready()
+
+    def _probed_ready(self):
+        with contextlib.suppress(ApiError):  # The kubelet does not listen yet.
+            families = text_string_to_metric_families(self.api.text(f"{NODE_PATH}/proxy/metrics/probes"))
+            return {
+                (labels["pod"], labels["container"])
+                for family in families
+                for labels in (sample.labels for sample in family.samples)
+                if (labels.get("probe_type"), labels.get("result")) == ("Readiness", "successful")
+            }
+        return set()
 
     def metrics(self):
         """The agent's samples, as `{(name, card or pod): value}`."""

@@ -10,7 +10,7 @@ import pytest
 
 from cardshare.agent.publish import published_cards
 from cardshare.books.cards import CardState, read_tenures
-from cardshare.books.faults import FaultKind
+from cardshare.books.faults import Fault, FaultKind
 from cardshare.k8s.objects import is_finished
 from cardshare.share import names
 from tests.cluster.harness import is_running, wait_for
@@ -28,6 +28,10 @@ SEED = 15
 
 def states(node):
     return sorted(state for state, _ in (read_tenures(node.api.get(NODE_PATH)) or {}).values())
+
+
+def faults(node):
+    return {card.fault for card in published_cards(node.api.get(NODE_PATH))}
 
 
 def wait_all_free(node):
@@ -48,7 +52,7 @@ def plugin_node(node):
     """Afterwards the plugin is removed for good, as docs/device-plugin.md says."""
     yield node
     node.machine.run("rm", "-f", "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
-    node.machine.kill_kubelet()
+    node.restart_kubelet()
     # The kubelet would do this by itself after five minutes.
     gone = {names.NVIDIA_RESOURCE: None}
     node.api.patch(f"{NODE_PATH}/status", {"status": {"capacity": gone, "allocatable": gone}})
@@ -196,6 +200,8 @@ def test_no_card_has_a_share_and_a_whole_card_pod_at_once_whatever_comes_goes_or
 
 def test_the_plugins_own_time_slicing_closes_the_cards_and_the_doctor_names_it(tenant, plugin_node):
     with running_plugin(plugin_node, "slices", [f"{uuid}::{n}" for uuid in UUIDS for n in range(2)]):
+        # A pod that came earlier could keep its first reason until the scheduler next tries it.
+        wait_for(lambda: faults(plugin_node) == {Fault(FaultKind.PLUGIN_SHARES)}, "the agent to see slices")
         tenant.apply(share("share"))
         tenant.wait_unschedulable("share", FaultKind.PLUGIN_SHARES.value)
         report = tenant.cardshare("doctor", check=False).stdout

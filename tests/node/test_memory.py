@@ -93,7 +93,6 @@ def test_a_refused_program_is_resized_and_a_shrunk_pods_room_goes_to_a_waiting_p
     assert start("small")("total") == 1536 * MIB
 
 
-@pytest.mark.alone
 def test_pods_borrow_return_and_give_way_and_a_killed_agent_changes_none_of_that(tenant, node, start):
     notebook = {"gpu_mem": "1Gi", "gpu_mem_limit": "14Gi"}
     tenant.apply(on_first_card("a", **notebook), on_first_card("b", **notebook))

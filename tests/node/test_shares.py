@@ -110,7 +110,6 @@ def test_a_pod_cannot_rewrite_its_limits_or_its_hook(tenant):
     assert tenant.run_in("a", "cat", "/etc/ld-nix.so.preload") == "/usr/local/cardshare/libcardshare.so"
 
 
-@pytest.mark.alone
 def test_two_pods_on_a_card_get_their_shares_of_time(tenant):
     requests = {1: 0.7, 2: 0.3}
     for tag, request in requests.items():
@@ -122,7 +121,6 @@ def test_two_pods_on_a_card_get_their_shares_of_time(tenant):
     wait_for(lambda: tenant.sandbox.metrics()[throttled] > 1, "the smaller share to have rested")
 
 
-@pytest.mark.alone
 def test_the_limit_of_a_sharepod_holds(tenant):
     busy = program(*BUSY, env={"SIMCARD_TAG": "3"})
     keys = {"gpu_request": "0.5", "gpu_limit": "0.6", "gpu_mem": "10485760000"}

@@ -13,7 +13,6 @@ CONTEXT_MIB = 300
 SHARES = {"unpaced": {"pacing": "none"}, "limited": {"gpu_limit": "0.3"}}
 
 
-@pytest.mark.alone
 def test_a_tenants_figures_match_what_the_programs_really_used(tenant, node):
     commands = (
         *("init", f"alloc {200 * MIB}", f"alloc {1024 * MIB}"),

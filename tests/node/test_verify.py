@@ -3,15 +3,12 @@
 import json
 import re
 
-import pytest
-
 from tests.cluster.harness import wait_for
 from tests.node.gpu import CARDS
 from tests.node.installation import OWN_PODS
 from tests.node.programs import real_pod
 
 
-@pytest.mark.alone
 def test_the_doctor_verifies_the_hook_on_the_card_that_no_pod_uses(tenant):
     tenant.apply(real_pod("neighbour", gpu_mem="1Gi"))
     (free,) = {card.uuid for card in CARDS} - {tenant.card_of("neighbour")}
