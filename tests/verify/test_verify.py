@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from cardshare.cli import verify as cli
 from cardshare.cli.main import build_app
-from cardshare.verify import grants
+from cardshare.verify import grants, memory
 from cardshare.verify.processes import Launcher
 from cardshare.verify.routes import ROUTES
 from cardshare.verify.run import verify
@@ -105,6 +105,15 @@ def test_where_nvml_lists_no_processes_the_backstop_is_skipped_and_says_why(rig,
         *_, backstop = grants.plans(launcher, bare)
         result, measured = backstop.measure()
     assert result == "skipped" and "the backstop cannot act here" in measured
+
+
+@pytest.mark.parametrize("context_mib", [100, 1100])
+def test_the_check_of_modules_passes_whatever_a_context_takes(rig, tmp_path, context_mib):
+    rig.machine.set_cards([simulator.SimulatedCard(context_mib=context_mib)])
+    launcher = Launcher(tmp_path, released_library(), 60)
+    with launcher.start(None) as bare:
+        *_, module = memory.plans(launcher, bare)
+        assert module.measure() == ("passed", "loads 128 MiB, not 2048")
 
 
 def test_a_hook_that_hangs_fails_within_the_time_allowed(run, tmp_path):

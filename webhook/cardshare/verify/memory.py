@@ -17,7 +17,8 @@ _LEAST_MIB = _ROOM_MIB - PIECE // MIB
 _MOST_MIB = _ROOM_MIB + 2 * PIECE // MIB
 """A route that has no cap stops here, so that it never fills the card."""
 _CONTEXT_TOLERANCE_MIB = 32
-_MODULES_CAP_MIB = 2048
+_MODULES_CAP_MIB, _LARGE_MODULE_MIB = 1536, 2048
+"""However small a context is, the large module passes the cap by more than the hook tolerates."""
 _MODULES = "loads 128 MiB, not 2048"
 _SIZES = {
     "cuDeviceTotalMem": ("device_total", _CAP_MIB),
@@ -106,13 +107,13 @@ def _check_context(launcher: Launcher, bare: Process) -> Verdict:
 
 
 def _check_modules(launcher: Launcher, bare: Process) -> Verdict:
-    """Load __device__ variables that fit under the cap, and then as much as the whole cap."""
+    """Load __device__ variables that fit under the cap, and then more than the whole cap."""
     if bare.ask("listed") is None:
         return "skipped", "NVML does not list the memory of each process, so the hook cannot measure a module"
-    if (free_mib := bare.ask("free") // MIB) < 2 * _MODULES_CAP_MIB:
+    if (free_mib := bare.ask("free") // MIB) < 2 * _LARGE_MODULE_MIB:
         return "skipped", f"the card has only {free_mib} MiB free"
     # The hook explains its refusal on standard error, which the report would show as a warning.
     with launcher.start(Limits(_MODULES_CAP_MIB, None), logged=False) as process:
-        small, large = (process.ask("load_variables", mib * MIB) for mib in (128, _MODULES_CAP_MIB))
-    seen = f"{'loads' if small else 'refuses'} 128 MiB, {'and' if large else 'not'} {_MODULES_CAP_MIB}"
+        small, large = (process.ask("load_variables", mib * MIB) for mib in (128, _LARGE_MODULE_MIB))
+    seen = f"{'loads' if small else 'refuses'} 128 MiB, {'and' if large else 'not'} {_LARGE_MODULE_MIB}"
     return verdict(seen == _MODULES, seen)
