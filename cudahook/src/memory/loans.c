@@ -79,7 +79,7 @@ static bool wait_for_loan(struct asker *asker, uint64_t bytes, enum patience pat
         uint64_t answer = ours->answered; /* The cap is read after it, and so is at least as new. */
         if (ledger_try_reserve(asker->card, bytes))
             return true;
-        uint64_t needed = plus(ledger_used(asker->card) + ledger_missed(asker->card), bytes);
+        uint64_t needed = plus(ledger_counted(asker->card), bytes);
         if (needed > ours->size || (asker->ask && answer == (asker->ask & ~AMOUNT)))
             return ledger_try_reserve(asker->card, bytes);
 

@@ -9,6 +9,7 @@
 #include "intercept/dlsym.h"
 #include "memory/cards.h"
 #include "memory/stacks.h"
+#include "pod/grant.h"
 #include "pod/ledger.h"
 
 #define SMALLEST_ESTIMATE (256 * MIB)
@@ -159,7 +160,7 @@ static bool really_used(unsigned card, uint64_t *bytes) {
 }
 
 uint64_t overhead_past_cap(unsigned card) {
-    uint64_t unfit = overhead.unfit[card], excess = unfit ? ledger_excess(card) : 0;
+    uint64_t unfit = overhead.unfit[card], excess = unfit ? minus(ledger_counted(card), terms[card].cap) : 0;
     return MIN(unfit, excess);
 }
 

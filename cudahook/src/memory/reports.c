@@ -21,7 +21,7 @@ static nvmlMemory_t share_of(int card, uint64_t card_total, uint64_t card_free) 
     contexts_adopt();
     caches_refresh(false);
     overhead_follow((unsigned)card, 10 * MILLISECOND);
-    uint64_t used = plus(ledger_used((unsigned)card), ledger_missed((unsigned)card));
+    uint64_t used = ledger_counted((unsigned)card);
     uint64_t reach = loan_reach((unsigned)card), left = minus(MIN(reach, total), used);
     return (nvmlMemory_t){.total = total, .free = MIN(left, card_free), .used = MIN(used, total)};
 }

@@ -184,8 +184,8 @@ uint64_t ledger_used(unsigned card) {
     return booked_by_all(card);
 }
 
-uint64_t ledger_excess(unsigned card) {
-    return minus(plus(ledger_used(card), ledger_missed(card)), terms[card].cap);
+uint64_t ledger_counted(unsigned card) {
+    return plus(ledger_used(card), ledger_missed(card));
 }
 
 uint64_t ledger_booked(unsigned card) {

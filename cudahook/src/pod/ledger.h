@@ -72,8 +72,8 @@ uint64_t ledger_missed(unsigned card);
 uint64_t ledger_used(unsigned card);
 uint64_t ledger_booked(unsigned card);
 
-/* Returns by how much the pod is past its cap. */
-uint64_t ledger_excess(unsigned card);
+/* Returns all that counts against the pod's cap: what is used, and what was missed. */
+uint64_t ledger_counted(unsigned card);
 
 /* Follows a call that got memory, so that a booking that came to nothing never counts as the peak. */
 void ledger_note_peak(unsigned card);

@@ -96,9 +96,9 @@ class Cuda:
 
     def spin(self, stream: int | None, nanoseconds: int, *grids: int) -> None:
         """Launch a kernel that keeps the card busy for this long, once with each number of blocks."""
-        self.launch(self._spin, stream, nanoseconds, *grids)
+        self._launch(self._spin, stream, nanoseconds, *grids)
 
-    def launch(self, function: int, stream: int | None, parameter: int, *grids: int) -> None:
+    def _launch(self, function: int, stream: int | None, parameter: int, *grids: int) -> None:
         """Launch a kernel that has one parameter, once with each number of blocks."""
         value = ctypes.c_uint64(parameter)
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(value))
@@ -108,6 +108,10 @@ class Cuda:
     def load(self, name: str, **sizes: int) -> int:
         """Return the module of one of this package's PTX files."""
         return self.get("cuModuleLoadData", ptx(name, **sizes))
+
+    def run_deep(self, module: int, stream: int) -> None:
+        """Launch the kernel of a module of deep.ptx, which ends at once."""
+        self._launch(self.get("cuModuleGetFunction", module, b"deep"), stream, 0, 1)
 
     @cached_property
     def _spin(self) -> int:

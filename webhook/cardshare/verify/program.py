@@ -92,7 +92,7 @@ class Program:
         """Load a module that has this much in __device__ variables, and run it. False if memory runs out."""
         with until_out_of_memory():
             module = self._cuda.load("deep", variables=size, stack=8)
-            self._cuda.launch(self._cuda.get("cuModuleGetFunction", module, b"deep"), self._stream, 0, 1)
+            self._cuda.run_deep(module, self._stream)
             return True
         return False
 

@@ -114,7 +114,7 @@ class Allocator:
             self._later("cuCtxSetLimit", abi.CU_LIMIT_STACK_SIZE, _DEFAULT_STACK)
         module = self._cuda.load("deep", variables=1, stack=_DEFAULT_STACK + (self._taken + PIECE) // threads)
         self._later("cuModuleUnload", module)
-        self._cuda.launch(self._cuda.get("cuModuleGetFunction", module, b"deep"), self._stream, 0, 1)
+        self._cuda.run_deep(module, self._stream)
 
     def heap(self) -> None:
         self._cuda.call("cuCtxSetLimit", abi.CU_LIMIT_MALLOC_HEAP_SIZE, self._taken + PIECE)
